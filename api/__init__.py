@@ -1,0 +1,1 @@
+"""The Bundle's models and the Flux types it reads. Nothing here does I/O."""

@@ -1,0 +1,1 @@
+"""The Bundle API, version v1alpha1."""

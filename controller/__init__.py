@@ -1,0 +1,1 @@
+"""The running process and the command line."""

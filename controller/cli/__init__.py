@@ -1,0 +1,1 @@
+"""The timoni-controller command."""

@@ -1,0 +1,1 @@
+"""Informer, workqueue and leader election. Knows no Bundle."""

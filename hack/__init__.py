@@ -1,0 +1,1 @@
+"""Development tools: the sandbox, generators and the benchmark. Not shipped."""

@@ -1,0 +1,1 @@
+"""Takes a Bundle to Inputs, Rendered, Plan, Outcome and status. Knows no watch and no queue."""

@@ -1,0 +1,1 @@
+"""Resolves what a Bundle refers to into pinned inputs."""

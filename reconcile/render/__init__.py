@@ -1,0 +1,1 @@
+"""Turns resolved inputs into Kubernetes objects with the cue program."""

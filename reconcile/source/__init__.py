@@ -1,0 +1,1 @@
+"""Pins and fetches Flux artifacts and registry modules."""

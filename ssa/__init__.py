@@ -1,0 +1,1 @@
+"""Talks to a cluster: client, discovery, apply, prune and readiness. Knows no Bundle."""
