@@ -6,6 +6,7 @@ PATTERN = r"^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$"
 
 _PART = re.compile(r"([0-9]+(?:\.[0-9]+)?)(ms|s|m|h)")
 _SECONDS = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0}
+# Anything longer means "never", and would overflow dates and timers.
 _LONGEST = 100 * 365 * 24 * 3600.0
 
 
@@ -14,6 +15,4 @@ def parse_duration(text: str) -> float:
     if not re.fullmatch(PATTERN, text):
         raise ValueError(f"{text!r} is not a duration; write it like 30s, 5m or 1h30m")
     seconds = sum(float(number) * _SECONDS[unit] for number, unit in _PART.findall(text))
-    if seconds > _LONGEST:
-        raise ValueError(f"{text!r} is over 100 years; use a shorter duration")
-    return seconds
+    return min(seconds, _LONGEST)

@@ -27,9 +27,15 @@ def rules(*pairs: tuple[str, str]) -> dict[str, Any]:
     return {"x-kubernetes-validations": [{"rule": r, "message": m} for r, m in pairs]}
 
 
-def keyed_by(key: str) -> dict[str, Any]:
-    """Makes the API server refuse two list items with the same `key`."""
-    return {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": [key]}
+def unique_names(what: str) -> tuple[str, str]:
+    return "self.all(a, self.exists_one(b, a.name == b.name))", f"{what} names must be unique"
+
+
+def require_unique(names: list[str], what: str) -> None:
+    """The check of `unique_names`, for manifests that never meet an API server."""
+    for name in names:
+        if names.count(name) > 1:
+            raise ValueError(f"{what} name {name!r} is used twice; rename one")
 
 
 def _check_duration(text: str) -> str:
@@ -47,3 +53,10 @@ NamespaceName = Annotated[str, Field(max_length=63, pattern=r"^[a-z0-9]([-a-z0-9
 InstanceName = Annotated[str, Field(max_length=63, pattern=r"^[a-z0-9]([-_.a-z0-9]*[a-z0-9])?$")]
 RelativePath = Annotated[str, Field(min_length=1, max_length=1024)]
 Timestamp = Annotated[str, Field(json_schema_extra={"format": "date-time"})]
+
+
+class LocalRef(Model):
+    """An object in the Bundle's namespace."""
+
+    name: Name
+    """Name of the object."""

@@ -1,0 +1,43 @@
+"""The Bundle resource."""
+
+from typing import Literal
+
+from pydantic import ConfigDict
+
+from api.v1alpha1.base import Model, Name
+from api.v1alpha1.spec import BundleSpec
+from api.v1alpha1.status import BundleStatus
+
+
+class Metadata(Model):
+    """The part of an object's metadata that the controller reads."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    name: Name
+    namespace: str = "default"
+    uid: str = ""
+    generation: int = 0
+    resource_version: str = ""
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    finalizers: list[str] = []
+    deletion_timestamp: str | None = None
+
+
+class Bundle(Model):
+    """Bundle delivers instances of Timoni modules to one cluster or many."""
+
+    api_version: Literal["timoni.contrib.fluxcd.io/v1alpha1"] = "timoni.contrib.fluxcd.io/v1alpha1"
+    kind: Literal["Bundle"] = "Bundle"
+    metadata: Metadata
+    spec: BundleSpec
+    status: BundleStatus = BundleStatus()
+
+    @property
+    def name(self) -> str:
+        return self.metadata.name
+
+    @property
+    def namespace(self) -> str:
+        return self.metadata.namespace

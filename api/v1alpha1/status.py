@@ -1,0 +1,244 @@
+"""What the controller reports, and remembers across restarts.
+
+Status is the root of trust for stored state: users cannot write it, and it holds the digest
+of every state Secret.
+"""
+
+from enum import StrEnum
+from typing import Annotated, Literal
+
+from pydantic import ConfigDict, Field
+
+from api.v1alpha1.base import Model, Timestamp
+from api.v1alpha1.spec import KubeConfig
+
+
+class StatusModel(Model):
+    model_config = ConfigDict(extra="ignore")
+
+
+class Condition(StatusModel):
+    """One aspect of the Bundle's state."""
+
+    type: str
+    """Ready, Reconciling, Stalled, Healthy or Drifted."""
+    status: Literal["True", "False", "Unknown"]
+    """Whether the condition holds."""
+    reason: str
+    """The cause, as one word."""
+    message: str
+    """The cause, for people."""
+    observed_generation: int | None = None
+    """Generation that the condition describes."""
+    last_transition_time: Timestamp
+    """When status last changed."""
+
+
+class InventoryEntry(StatusModel):
+    """One object, in Flux's format."""
+
+    id: str
+    """<namespace>_<name>_<group>_<kind>."""
+    v: str
+    """API version, without the group."""
+
+
+class Inventory(StatusModel):
+    """Objects that the Bundle has written or is about to write, in the order of applying."""
+
+    entries: list[InventoryEntry]
+    """The objects."""
+
+
+class Phase(StrEnum):
+    PENDING = "Pending"
+    APPLYING = "Applying"
+    # Written, and either still waited for or not waited for at all.
+    APPLIED = "Applied"
+    READY = "Ready"
+    # Written, but not ready in time.
+    UNHEALTHY = "Unhealthy"
+    # Could not be written.
+    FAILED = "Failed"
+
+
+class StageStatus(StatusModel):
+    """Progress of one stage."""
+
+    name: str
+    """Name of the stage."""
+    phase: Phase
+    """Applied is written but not yet ready; Unhealthy never got ready; Failed was not written."""
+    message: str | None = None
+    """Why the stage is Unhealthy or Failed."""
+
+
+class ModuleStatus(StatusModel):
+    """The module that was rendered."""
+
+    repository: str | None = None
+    """Where it came from."""
+    version: str = ""
+    """Its version."""
+    digest: str = ""
+    """Digest of its manifest or artifact."""
+
+
+class InstanceStatus(StatusModel):
+    """Progress of one instance in the newest revision."""
+
+    name: str
+    """Name of the instance."""
+    namespace: str
+    """Namespace of the instance."""
+    module: ModuleStatus = ModuleStatus()
+    """The module that was rendered."""
+    depends_on: list[str] | None = None
+    """Instances that go first."""
+    stages: list[StageStatus] = []
+    """Stages, in order."""
+    applied: str | None = None
+    """Digest of the content that this instance last completed, hooks included."""
+    hook_run: str | None = None
+    """Identifies the install or upgrade whose hooks are under way."""
+    hooks_done: list[str] | None = None
+    """Hooks that have succeeded in hookRun, or during deletion."""
+
+
+class Result(StrEnum):
+    PROGRESSING = "Progressing"
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+    SUPERSEDED = "Superseded"
+
+
+class HistoryEntry(StatusModel):
+    """A stored revision."""
+
+    id: str
+    """Identifies the rendered content; the value for the rollback-to annotation."""
+    digest: str
+    """Digest of the stored revision."""
+    revision: str
+    """Revision of the sources."""
+    origin_revision: str | None = None
+    """Commit that the source was built from."""
+    result: Result
+    """How the last rollout of this revision ended."""
+    summary: str = ""
+    """What that rollout changed."""
+    message: str | None = None
+    """Why it failed."""
+    started_at: Timestamp
+    """When it started."""
+    finished_at: Timestamp | None = None
+    """When it first ended with this result."""
+    rollback: bool | None = None
+    """Whether it was a rollback."""
+    inputs: str
+    """Fingerprint of the inputs that rendered this revision."""
+    shared_inputs: str
+    """Fingerprint of the inputs that are the same on every cluster."""
+    delete_hooks: bool | None = None
+    """Whether the revision has hooks to run on deletion."""
+
+
+class Hold(StatusModel):
+    """A rollback that stays in force until the inputs change."""
+
+    id: str
+    """The revision that is held."""
+    trigger: Literal["Failure", "Annotation"]
+    """What asked for the rollback."""
+    inputs: str
+    """Fingerprint of the inputs at the time."""
+    rejected: str
+    """Id of the content that was rolled back from."""
+    message: str
+    """Why."""
+
+
+class TargetStatus(StatusModel):
+    """The state of the Bundle on one cluster."""
+
+    last_applied_revision: str | None = None
+    """Revision of the sources that was last applied in full."""
+    last_attempted_revision: str | None = None
+    """Revision of the sources that was last tried."""
+    last_applied_id: str | None = None
+    """History id of the revision that was last applied in full."""
+    instances: list[InstanceStatus] | None = None
+    """Progress of each instance."""
+    history: list[HistoryEntry] | None = None
+    """The last five revisions, newest first."""
+    hold: Hold | None = None
+    """The rollback in force."""
+    last_handled_rollback_to: str | None = None
+    """The rollback-to annotation that was last acted on."""
+    approved: str | None = None
+    """Id of content that was approved and is not fully applied yet."""
+    finished_jobs: dict[str, str] | None = None
+    """Jobs that must not run again, by inventory id, each with the digest of its content."""
+
+
+class ClusterStatus(TargetStatus):
+    """The state of the Bundle on a cluster of spec.clusters."""
+
+    name: str
+    """Name of the cluster."""
+    group: str | None = None
+    """Rollout group of the cluster."""
+    ready: bool = False
+    """Whether the cluster is healthy on the current revision."""
+    reason: str | None = None
+    """Why it is or is not ready, as one word."""
+    message: str | None = None
+    """Why it is or is not ready, for people."""
+    ready_since: Timestamp | None = None
+    """Since when it has been healthy on its revision; the start of the soak."""
+    identity: str | None = None
+    """The cluster that the inventory belongs to: the UID of its kube-system namespace."""
+    kube_config: KubeConfig | None = None
+    """How to reach the cluster once it is taken off the list."""
+    inventory_digest: str | None = None
+    """Digest of the stored inventory."""
+
+
+class PlanStatus(StatusModel):
+    """A plan that is held back."""
+
+    id: str
+    """The value for the approve annotation."""
+    summary: str
+    """Counts of what would change."""
+    revision: str | None = None
+    """Revision of the sources."""
+    changes: list[str] = []
+    """The first hundred changes, deletions and recreations first. Never holds values."""
+
+
+_BY_TYPE = {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]}
+
+
+class BundleStatus(TargetStatus):
+    """The observed state of a Bundle. Its own cluster is described here, others in clusters."""
+
+    observed_generation: int = -1
+    """Last generation that was reconciled, or that stalled."""
+    conditions: Annotated[list[Condition], Field(json_schema_extra=_BY_TYPE)] | None = None  # type: ignore[arg-type]
+    """Ready summarises the others."""
+    last_handled_reconcile_at: str | None = None
+    """The requestedAt annotation that was last acted on."""
+    inventory: Inventory | None = None
+    """Objects in the Bundle's own cluster."""
+    plan: PlanStatus | None = None
+    """The plan that waits for approval or for a window."""
+    next_window: Timestamp | None = None
+    """When the next window opens, while a plan waits for it."""
+    clusters: list[ClusterStatus] | None = None
+    """State on each cluster of spec.clusters, and on removed ones until they are cleaned up."""
+    source_revisions: dict[str, str] | None = None
+    """Applied revision of each Flux source, as Kind/namespace/name, for dependents to compare."""
+
+    def condition(self, type_: str) -> Condition | None:
+        return next((c for c in self.conditions or () if c.type == type_), None)
