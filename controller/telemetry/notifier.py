@@ -1,0 +1,87 @@
+"""Posts events to Flux's notification-controller, in order."""
+
+import asyncio
+
+import httpx
+import structlog
+from httpx_aiohttp import AiohttpTransport
+
+from api.v1alpha1.names import CONTROLLER
+from controller.telemetry.event import Event
+from controller.telemetry.metrics import Metrics
+
+_log = structlog.get_logger()
+
+_TIMEOUT = 5.0
+_RETRY_DELAYS = (0.5, 2.0, 5.0)
+
+
+class Notifier:
+    def __init__(self, address: str, metrics: Metrics, instance: str, capacity: int) -> None:
+        try:
+            url = httpx.URL(address)
+        except httpx.InvalidURL:
+            url = httpx.URL()
+        if url.scheme not in ("http", "https") or not url.host:
+            raise ValueError(
+                "the events address must be a URL that begins with http:// or https://"
+            )
+        self._url = url
+        self._metrics = metrics
+        self._instance = instance
+        self._queue: asyncio.Queue[Event] = asyncio.Queue(capacity)
+        self._last_problem = ""
+
+    def notify(self, event: Event) -> None:
+        # After an outage the newest events matter most, so the oldest makes room.
+        if self._queue.full():
+            self._queue.get_nowait()
+            self._queue.task_done()
+            self._metrics.event("notification", "dropped")
+        self._queue.put_nowait(event)
+
+    async def run(self) -> None:
+        async with httpx.AsyncClient(transport=AiohttpTransport(), timeout=_TIMEOUT) as http:
+            while True:
+                await self._deliver(http, await self._queue.get())
+                self._queue.task_done()
+
+    async def flush(self) -> None:
+        await self._queue.join()
+
+    async def _deliver(self, http: httpx.AsyncClient, event: Event) -> None:
+        for delay in (0, *_RETRY_DELAYS):
+            await asyncio.sleep(delay)
+            try:
+                async with asyncio.timeout(_TIMEOUT):
+                    response = await http.post(self._url, json=self._payload(event))
+            except Exception as exc:
+                # The text of the error may hold the address, and the address a credential.
+                problem = type(exc).__name__
+                continue
+            # 429 is how notification-controller says that it already has this event.
+            if response.is_success or response.status_code == 429:
+                self._metrics.event("notification", "sent" if response.is_success else "duplicate")
+                self._last_problem = ""
+                return
+            problem = f"HTTP {response.status_code}"
+            if not response.is_server_error:
+                break
+        self._metrics.event("notification", "failed")
+        if problem != self._last_problem:
+            self._last_problem = problem
+            _log.error(
+                "cannot post an event; check --events-addr", host=self._url.host, error=problem
+            )
+
+    def _payload(self, event: Event) -> dict[str, object]:
+        return {
+            "involvedObject": event.involved_object(),
+            "severity": "error" if event.error else "info",
+            "timestamp": event.time,
+            "message": event.message,
+            "reason": event.reason,
+            "metadata": dict(event.metadata),
+            "reportingController": CONTROLLER,
+            "reportingInstance": self._instance,
+        }
