@@ -1,0 +1,122 @@
+"""The bytes exchanged with an API server: request bodies, error bodies and watch framing."""
+
+import json
+import re
+from http import HTTPStatus
+from typing import Any
+
+import orjson
+
+from ssa.errors import ApiError, Cause
+from ssa.objects import Object
+
+# An apply body is parsed as YAML, which rejects or alters these characters when they are raw,
+# and rejects the surrogate pairs that JSON would use to escape an emoji.
+_NOT_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
+_NO_SUCH_PATH = "the server could not find the requested resource"
+_MAX_PLAIN_TEXT = 300
+
+PATH_NOT_FOUND = "PathNotFound"
+"""The reason of a 404 that is about the URL, and so says nothing about any object."""
+
+
+def encode(body: Any) -> bytes:
+    """JSON that means the same when it is read as YAML."""
+    try:
+        data = orjson.dumps(body)
+    except TypeError:
+        data = _encode_unusual(body)
+    if data.isascii() and b"\x7f" not in data:
+        return data
+    return _NOT_YAML.sub(lambda match: f"\\u{ord(match[0]):04x}", data.decode()).encode()
+
+
+def _encode_unusual(body: Any) -> bytes:
+    """Integers beyond 64 bits and very deep nesting, which orjson declines."""
+    try:
+        return json.dumps(body, ensure_ascii=False, allow_nan=False).encode()
+    except (TypeError, ValueError, RecursionError) as exc:
+        message = f"the object holds a value that JSON cannot express ({type(exc).__name__})"
+        raise ApiError(400, "BadRequest", message) from None
+
+
+def decode(data: bytes) -> Object:
+    """The JSON object in a successful answer."""
+    try:
+        value = orjson.loads(data)
+    except orjson.JSONDecodeError:
+        value = None
+    if not isinstance(value, dict):
+        raise ApiError(0, "BadResponse", "the API server's answer is not a JSON object")
+    return value
+
+
+def response_error(status: int, body: bytes) -> ApiError:
+    """The error in a failed answer, which proxies and overloaded servers send as plain text."""
+    try:
+        value = orjson.loads(body)
+    except orjson.JSONDecodeError:
+        value = None
+    if isinstance(value, dict) and value.get("kind") == "Status":
+        return status_error(value, status)
+    text = " ".join(body[:_MAX_PLAIN_TEXT].decode(errors="replace").split())
+    reason = PATH_NOT_FOUND if status == 404 else _phrase(status)
+    return ApiError(status, reason, f"the API server answered {status}: {text or reason}")
+
+
+def status_error(status: Object, code: int = 0) -> ApiError:
+    """The error that a Status object describes."""
+    if not code:
+        code = status["code"] if isinstance(status.get("code"), int) else 500
+    reason = str(status.get("reason") or _phrase(code))
+    message = str(status.get("message") or f"the API server answered {code}: {reason}")
+    details = status.get("details")
+    if not isinstance(details, dict):
+        details = {}
+    if code == 404 and message.startswith(_NO_SUCH_PATH) and not details.get("name"):
+        reason = PATH_NOT_FOUND
+    listed = details.get("causes")
+    causes = tuple(
+        Cause(*(str(cause.get(key) or "") for key in ("reason", "field", "message")))
+        for cause in (listed if isinstance(listed, list) else ())
+        if isinstance(cause, dict)
+    )
+    return ApiError(code, reason, message, causes)
+
+
+def _phrase(status: int) -> str:
+    try:
+        return HTTPStatus(status).phrase.replace(" ", "")
+    except ValueError:
+        return "Unknown"
+
+
+class EventDecoder:
+    """Turns the chunks of a watch into events, however long they are and wherever they are cut."""
+
+    def __init__(self) -> None:
+        self._pending = bytearray()
+
+    def feed(self, chunk: bytes) -> list[bytes]:
+        """The lines that this chunk completes."""
+        *lines, rest = chunk.split(b"\n")
+        if lines:
+            lines[0] = bytes(self._pending) + lines[0]
+            self._pending.clear()
+        self._pending += rest
+        return [line for line in lines if line and not line.isspace()]
+
+    @staticmethod
+    def event(line: bytes) -> tuple[str, Object]:
+        """The type and object of one line. An ERROR event is raised."""
+        event = decode(line)
+        type_, obj = event.get("type"), event.get("object")
+        if type_ == "ERROR" and isinstance(obj, dict):
+            raise status_error(obj)
+        if not (
+            isinstance(type_, str)
+            and isinstance(obj, dict)
+            and isinstance(obj.get("metadata"), dict)
+        ):
+            raise ApiError(0, "BadResponse", "the API server sent a malformed watch event")
+        return type_, obj
