@@ -12,9 +12,9 @@ import asyncio
 import random
 import sys
 import time
-from collections.abc import AsyncGenerator, Callable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import aclosing, suppress
-from typing import Generic, TypeVar, cast
+from typing import Generic, TypeVar
 
 import structlog
 from ssa.client import Client
@@ -163,8 +163,8 @@ class Informer(Generic[T]):
         opening = asyncio.get_running_loop().call_later(min(_OPEN_AFTER, timeout / 2), self._opened)
         count = 0
         try:
-            async with aclosing(cast(AsyncGenerator[tuple[str, Object], None], events)) as stream:
-                async for type_, obj in stream:
+            async with aclosing(events):
+                async for type_, obj in events:
                     self._opened()
                     self._handle(type_, obj)
                     count += 1
