@@ -172,5 +172,5 @@ class Instance(Model):
     """Values merged last."""
     patches: list[Patch] = []
     """Patches applied in order to the rendered objects."""
-    depends_on: Annotated[list[InstanceName], Field(max_length=32)] = []
+    depends_on: Annotated[list[InstanceName], Field(max_length=16)] = []
     """Instances that must be ready first. With any of these, the instances run as a graph."""
