@@ -1,0 +1,38 @@
+"""Tells the failures that a user can act on from our own bugs, which keep their traceback."""
+
+import sys
+
+
+class UserError(Exception):
+    """Ends the command with a message that names the cause and the remedy."""
+
+    def __init__(self, message: str, exit_code: int = 1) -> None:
+        super().__init__(message)
+        self.message = message
+        self.exit_code = exit_code
+
+
+# Looked up among the loaded modules: one that was never imported cannot have raised.
+_EXPECTED = (
+    ("reconcile.errors", "ReconcileError"),
+    ("reconcile.documents", "DocumentError"),
+    ("ssa.errors", "ApiError"),
+    ("ssa.errors", "KubeconfigError"),
+)
+
+
+def explanation(error: BaseException) -> str | None:
+    """What to tell the user, or None if the error is a bug."""
+    if isinstance(error, BaseExceptionGroup):
+        parts = [explanation(inner) for inner in error.exceptions]
+        return None if None in parts else "\n".join(dict.fromkeys(filter(None, parts)))
+    if isinstance(error, UserError):
+        return error.message
+    if isinstance(error, OSError) and error.filename is not None:
+        return f"{error.filename}: {error.strerror}"
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror
+    for module, name in _EXPECTED:
+        if module in sys.modules and isinstance(error, getattr(sys.modules[module], name)):
+            return str(error)
+    return None

@@ -1,0 +1,94 @@
+"""Prints in the style of the flux CLI: results on stdout, progress on stderr.
+
+Everything passes through `printable`, because names and messages come from a cluster or a
+module, and must never move the cursor or retitle the window.
+"""
+
+import os
+import re
+import sys
+from collections.abc import Sequence
+from typing import NamedTuple, TextIO
+
+GREEN, RED, YELLOW, CYAN, BOLD, DIM = "32", "31", "33", "36", "1", "2"
+
+# Controls other than tab and newline, what reorders or breaks lines, and lone surrogates.
+_UNSAFE = re.compile(
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+)
+
+
+class Styled(NamedTuple):
+    text: str
+    colour: str = ""
+
+
+def printable(text: str) -> str:
+    """The text with whatever a terminal would act on spelt out, such as \\x1b."""
+    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def one_line(text: str) -> str:
+    return " ".join(printable(text).split())
+
+
+def _coloured(stream: TextIO) -> bool:
+    return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+def say(*parts: str | Styled, err: bool = False) -> None:
+    """Print the parts as one line."""
+    stream = sys.stderr if err else sys.stdout
+    coloured = _coloured(stream)
+    line = ""
+    for part in parts:
+        text, colour = Styled(part) if isinstance(part, str) else part
+        line += (
+            f"\x1b[{colour}m{printable(text)}\x1b[0m" if colour and coloured else printable(text)
+        )
+    print(line, file=stream, flush=True)
+
+
+def _log(symbol: Styled, message: str) -> None:
+    say(symbol, " ", message.rstrip().replace("\n", "\n  "), err=True)
+
+
+def action(message: str) -> None:
+    _log(Styled("►"), message)
+
+
+def waiting(message: str) -> None:
+    _log(Styled("◎", CYAN), message)
+
+
+def success(message: str) -> None:
+    _log(Styled("✔", GREEN), message)
+
+
+def warning(message: str) -> None:
+    _log(Styled("⚠", YELLOW), message)
+
+
+def failure(message: str) -> None:
+    _log(Styled("✗", RED), message)
+
+
+class Table:
+    """Left-aligned columns without borders. Widths only grow, so a watch can add rows."""
+
+    def __init__(self, header: Sequence[str], *, show_header: bool = True) -> None:
+        self._header = [title.upper() for title in header] if show_header else []
+        self._widths = [0] * len(header)
+
+    def print(self, rows: Sequence[Sequence[str | Styled]]) -> None:
+        cells = [
+            [Styled(cell) if isinstance(cell, str) else cell for cell in row]
+            for row in ([self._header, *rows] if self._header else rows)
+        ]
+        self._header = []
+        cells = [[Styled(one_line(text), colour) for text, colour in row] for row in cells]
+        for row in cells:
+            self._widths = [max(w, len(c.text)) for w, c in zip(self._widths, row, strict=True)]
+        for *leading, last in cells:
+            padded = zip(leading, self._widths, strict=False)
+            say(*(Styled(c.text.ljust(width) + "\t", c.colour) for c, width in padded), last)
