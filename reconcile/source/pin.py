@@ -19,7 +19,7 @@ class Tree:
 class Pin:
     """Pinning downloads no content; `open` does, and keeps it on disk until the block ends."""
 
-    # Equal for equal content, and different otherwise.
+    # Names the content and where it was proven readable, so nobody can claim another's key.
     key: str
     # In Flux's form, such as `1.2.0@sha256:…` or `main@sha1:…`.
     revision: str
@@ -34,3 +34,6 @@ class Pin:
     origin_revision: str = ""
     # Whether source-controller verified a signature on exactly this revision.
     verified: bool = False
+    # The source's spec has changed since its artifact was made, which may therefore come from
+    # another place than `repository`.
+    outdated: bool = False

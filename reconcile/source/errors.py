@@ -1,0 +1,27 @@
+"""How a failed fetch becomes a reconcile error that names what was being fetched."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from api.v1alpha1.names import Reason
+from reconcile.errors import RetryableError
+
+
+class FetchError(Exception):
+    """A cause and a remedy. One may reach several tenants, so it names none of their objects."""
+
+
+class UnreachableError(FetchError):
+    """No complete HTTP answer arrived."""
+
+    def __init__(self, message: str, *, timed_out: bool) -> None:
+        super().__init__(message)
+        self.timed_out = timed_out
+
+
+@contextmanager
+def fetching(subject: object) -> Iterator[None]:
+    try:
+        yield
+    except FetchError as exc:
+        raise RetryableError(Reason.ARTIFACT_FAILED, f"{subject}: {exc}") from None

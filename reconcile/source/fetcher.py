@@ -1,0 +1,273 @@
+"""Pins Flux sources and registry modules, and opens what was pinned."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import (
+    AbstractAsyncContextManager,
+    AsyncExitStack,
+    asynccontextmanager,
+    contextmanager,
+)
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from cachetools import LRUCache
+
+from api.flux import OCI_REPOSITORY, ORIGIN_REVISION, Artifact
+from reconcile.reader import Reader
+from reconcile.source import status
+from reconcile.source.access import Access, read_access
+from reconcile.source.artifacts import Artifacts
+from reconcile.source.auth import Authenticator
+from reconcile.source.cache import Cache
+from reconcile.source.credentials import Ambient
+from reconcile.source.digest import Digest, key_of
+from reconcile.source.errors import FetchError, fetching
+from reconcile.source.http import Http
+from reconcile.source.limits import Limits
+from reconcile.source.lookups import Lookups
+from reconcile.source.manifest import Layer, Manifest
+from reconcile.source.pin import Pin, Tree
+from reconcile.source.reference import Wanted, parse_module, parse_repository
+from reconcile.source.registry import Registries
+from ssa.objects import Ref
+
+if TYPE_CHECKING:
+    from api.v1alpha1 import Registry
+    from ssa.client import Client
+
+_Opener = Callable[[AsyncExitStack], Awaitable[Tree]]
+
+
+@dataclass(frozen=True, slots=True)
+class _Source:
+    """A Flux source as it was when pinned."""
+
+    reader: Reader
+    ref: Ref
+    spec: dict[str, Any]
+    artifact: Artifact
+    digest: Digest
+    # Only an OCIRepository has one.
+    manifest_digest: Digest | None
+
+
+class Fetcher:
+    """One for each process, used as an async context manager.
+
+    `docker_config` holds the credentials of whoever runs the process. They serve sources with a
+    cloud `provider` and, with `ambient_credentials`, `url:` modules without a pull Secret.
+
+    `artifact_proxy` is for a command run outside the cluster: artifacts come through that API
+    server, or failing that, for an OCIRepository, from its registry.
+    """
+
+    def __init__(
+        self,
+        cache_dir: Path,
+        max_cache_bytes: int = 1 << 30,
+        *,
+        on_cache: Callable[[bool], None] | None = None,
+        docker_config: Path | None = None,
+        ambient_credentials: bool = False,
+        artifact_proxy: "Client | None" = None,
+        limits: Limits | None = None,
+    ) -> None:
+        self._limits = limits = limits or Limits()
+        self._ambient_credentials = ambient_credentials
+        self._outside_cluster = artifact_proxy is not None
+        self._http = Http(limits)
+        self._ambient = Ambient(docker_config)
+        self._authenticator = Authenticator(self._http, self._ambient, limits)
+        self._registries = Registries(self._http, self._authenticator, limits)
+        self._lookups = Lookups(self._registries, limits.lookup_seconds)
+        self._artifacts = Artifacts(self._http, limits)
+        self._cache = Cache(Path(cache_dir), max_cache_bytes, limits, on_cache or (lambda _: None))
+        # Artifacts that turned out to be a module's first layer, and are not downloaded again.
+        self._first_layers: LRUCache[tuple[Digest, Digest | None], bool] = LRUCache(4096)
+
+    async def __aenter__(self) -> Self:
+        await self._cache.start()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        for part in (self._cache, self._lookups, self._authenticator, self._ambient, self._http):
+            await part.aclose()
+
+    async def pin_source(self, reader: Reader, ref: Ref) -> Pin:
+        """Pin the artifact of a Flux source, at the cost of one `reader.get`."""
+        source = await reader.get(ref)
+        with fetching(ref):
+            if source is None:
+                raise FetchError("not found; create it, or correct the reference to it")
+            artifact = status.usable_artifact(source)
+            digest = Digest.parse(artifact.digest)
+            tag, manifest_digest = "", None
+            if ref.kind == OCI_REPOSITORY:
+                tag, _, text = artifact.revision.rpartition("@")
+                manifest_digest = Digest.parse(text)
+        spec = source.get("spec") or {}
+        pinned = _Source(reader, ref, spec, artifact, digest, manifest_digest)
+        url = status.without_credentials(spec.get("url") or _bucket_url(spec) or str(ref))
+        return Pin(
+            # Nothing is proven yet, so the key is only good for those who may read this source.
+            key=key_of(ref.id, str(digest), str(manifest_digest), manifest_digest and url),
+            revision=artifact.revision,
+            repository=url,
+            digest=str(manifest_digest or digest),
+            open=partial(_opened, ref, partial(self._open_source, pinned)),
+            tag=tag,
+            origin_revision=artifact.metadata.get(ORIGIN_REVISION, ""),
+            verified=status.wants_verification(source),
+            outdated=status.is_outdated(source),
+        )
+
+    async def pin_registry(
+        self,
+        reader: Reader | None,
+        namespace: str,
+        url: str,
+        version: str | None,
+        digest: str | None,
+        registry: "Registry | None",
+        *,
+        max_age: float,
+    ) -> Pin:
+        """Pin a module by reading its manifest with the caller's own credentials.
+
+        What the same credentials learnt less than `max_age` seconds ago is reused.
+        """
+        repository, wanted = parse_module(url, version, digest)
+        subject = f"module {repository}"
+        with fetching(subject):
+            spec = registry.dump() if registry else {}
+            access = await read_access(
+                reader, namespace, repository, spec, ambient=self._ambient_credentials
+            )
+            found = await self._lookups.find(access, wanted, max_age)
+            manifest = found.manifest
+            layers = manifest.module_layers()
+        return Pin(
+            key=key_of(access.origin, str(manifest.digest)),
+            revision=f"{found.tag}@{manifest.digest}" if found.tag else str(manifest.digest),
+            repository=str(repository),
+            digest=str(manifest.digest),
+            open=partial(_opened, subject, partial(self._open_layers, access, manifest, layers)),
+            tag=found.tag,
+            origin_revision=manifest.annotations.get(ORIGIN_REVISION, ""),
+        )
+
+    async def _open_source(self, source: _Source, stack: AsyncExitStack) -> Tree:
+        if source.manifest_digest is None:
+            return Tree(await stack.enter_async_context(self._artifact(source)))
+        known = source.digest, source.manifest_digest
+        if not self._first_layers.get(known):
+            try:
+                path = await stack.enter_async_context(self._artifact(source))
+            except FetchError as exc:
+                if not self._outside_cluster:
+                    raise
+                return await self._open_without_artifact(source, stack, exc)
+            if not await asyncio.to_thread(_holds_only_cue_mod, path):
+                return Tree(path, source.artifact.metadata)
+            if not (await self._manifest(source))[1].is_timoni:
+                return Tree(path, source.artifact.metadata)
+            self._first_layers[known] = True
+            await stack.aclose()
+        access, manifest = await self._manifest(source)
+        with _in_registry():
+            return await self._open_layers(access, manifest, manifest.module_layers(), stack)
+
+    async def _open_without_artifact(
+        self, source: _Source, stack: AsyncExitStack, failure: FetchError
+    ) -> Tree:
+        try:
+            access, manifest = await self._manifest(source)
+            media_type = (source.spec.get("layerSelector") or {}).get("mediaType", "")
+            layers = (
+                manifest.module_layers()
+                if manifest.is_timoni
+                else manifest.served_layer(media_type)
+            )
+            return await self._open_layers(access, manifest, layers, stack)
+        except FetchError as exc:
+            raise FetchError(f"{failure}; and {exc}") from None
+
+    async def _manifest(self, source: _Source) -> tuple[Access, Manifest]:
+        with _in_registry():
+            access = await read_access(
+                source.reader,
+                source.ref.namespace,
+                parse_repository(source.spec.get("url") or ""),
+                source.spec,
+                ambient=self._ambient_credentials and self._outside_cluster,
+            )
+            found = await self._lookups.find(access, Wanted(digest=source.manifest_digest), 0)
+        return access, found.manifest
+
+    def _artifact(self, source: _Source) -> AbstractAsyncContextManager[Path]:
+        url, namespace = source.artifact.url, source.ref.namespace
+
+        async def download(folder: Path) -> list[Path]:
+            await self._artifacts.download(url, namespace, source.digest, folder / "artifact")
+            return [folder / "artifact"]
+
+        return self._cache.open(key_of(str(source.digest)), key_of(namespace, url), download)
+
+    async def _open_layers(
+        self, access: Access, manifest: Manifest, layers: Sequence[Layer], stack: AsyncExitStack
+    ) -> Tree:
+        """`manifest` was read with `access`, which proves the right to its layers there."""
+
+        async def download(folder: Path) -> list[Path]:
+            paths = [folder / f"layer-{index}" for index in range(len(layers))]
+            for layer, path in zip(layers, paths, strict=True):
+                await self._registries.save_blob(
+                    access, layer.digest, path, self._limits.download_bytes
+                )
+            return paths
+
+        if len(layers) > self._limits.layers:
+            raise FetchError(f"the module is over the limit of {self._limits.layers} layers")
+        key = key_of(*(str(layer.digest) for layer in layers))
+        # Anyone who may push can list another's layers in a manifest; the registry that
+        # accepted it has not always checked that they are there.
+        origin = key_of(access.origin, str(manifest.digest))
+        path = await stack.enter_async_context(self._cache.open(key, origin, download))
+        return Tree(path, manifest.annotations)
+
+
+@asynccontextmanager
+async def _opened(subject: object, opener: _Opener) -> AsyncIterator[Tree]:
+    with fetching(subject):
+        async with AsyncExitStack() as stack:
+            yield await opener(stack)
+
+
+@contextmanager
+def _in_registry() -> Iterator[None]:
+    """Says why a registry is asked at all, when source-controller already reports Ready."""
+    try:
+        yield
+    except FetchError as exc:
+        raise FetchError(
+            "pulling from the registry, as source-controller serves only the first layer "
+            f"of a Timoni module: {exc}"
+        ) from None
+
+
+def _holds_only_cue_mod(path: Path) -> bool:
+    """A stock Timoni module's first layer has no file outside `cue.mod`."""
+    for folder, children, files in os.walk(path):
+        if files:
+            return False
+        if folder == str(path) and "cue.mod" in children:
+            children.remove("cue.mod")
+    return True
+
+
+def _bucket_url(spec: dict[str, Any]) -> str:
+    return f"{spec.get('endpoint')}/{spec['bucketName']}" if "bucketName" in spec else ""

@@ -1,0 +1,277 @@
+"""Bounded HTTP reads from servers that a tenant may have chosen.
+
+Errors are worded here from their type alone: a library's text or a server's body could repeat a
+signed URL or a credential.
+"""
+
+import asyncio
+import ipaddress
+import socket
+import ssl
+import tempfile
+import urllib.request
+from collections import Counter, OrderedDict
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from weakref import WeakValueDictionary
+
+import aiohttp
+import httpx
+from httpx_aiohttp import AiohttpTransport
+
+from api.v1alpha1.names import CONTROLLER
+from reconcile.source.digest import Digest
+from reconcile.source.errors import FetchError, UnreachableError
+from reconcile.source.limits import Limits, readable_size
+
+_REDIRECTS = {301, 302, 303, 307, 308}
+_MOST_REDIRECTS = 10
+_IDLE_TRANSPORTS = 16
+_WRITE_BYTES = 256 * 1024
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    """How a server is reached and recognised."""
+
+    ca: bytes = field(default=b"", repr=False)
+    # PEM: the certificate, then its key.
+    client_certificate: bytes = field(default=b"", repr=False)
+    skip_verify: bool = False
+    # A URL, which may hold a user and a password.
+    proxy: str = field(default="", repr=False)
+
+
+class Http:
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+        self._proxies = urllib.request.getproxies_environment()
+        self._transports: OrderedDict[Route, AiohttpTransport] = OrderedDict()
+        self._users: Counter[Route] = Counter()
+        self._building = asyncio.Lock()
+        self._turns: WeakValueDictionary[tuple[bytes, str], asyncio.Semaphore]
+        self._turns = WeakValueDictionary()
+
+    async def aclose(self) -> None:
+        while self._transports:
+            await self._transports.popitem()[1].aclose()
+
+    @asynccontextmanager
+    async def request(
+        self,
+        method: str,
+        url: httpx.URL,
+        route: Route,
+        *,
+        seconds: float,
+        headers: Mapping[str, str] | None = None,
+        form: Mapping[str, str] | None = None,
+        check_redirect: Callable[[httpx.URL], None] | None = None,
+    ) -> AsyncIterator[httpx.Response]:
+        """The response after redirects. The deadline covers the whole block."""
+        headers = {"User-Agent": CONTROLLER, **(headers or {})}
+        timeouts = {"connect": self._limits.connect_seconds, "read": self._limits.silence_seconds}
+        try:
+            async with asyncio.timeout(seconds):
+                for _ in range(_MOST_REDIRECTS):
+                    request = httpx.Request(
+                        method, url, headers=headers, data=form, extensions={"timeout": timeouts}
+                    )
+                    async with self._send(request, route) as response:
+                        if form or response.status_code not in _REDIRECTS:
+                            yield response
+                            return
+                    target = _redirect_target(response, route)
+                    if check_redirect:
+                        check_redirect(target)
+                    if not same_origin(url, target):
+                        headers.pop("Authorization", None)
+                    url = target
+        except (httpx.TransportError, aiohttp.ClientError, aiohttp.http.HttpProcessingError) as exc:
+            timed_out = isinstance(exc, httpx.TimeoutException)
+            raise UnreachableError(
+                f"{host_of(url)} {_describe(exc)}", timed_out=timed_out
+            ) from None
+        except TimeoutError:
+            raise UnreachableError(
+                f"{host_of(url)} did not finish answering within {seconds:g}s", timed_out=True
+            ) from None
+        raise FetchError(f"{host_of(url)} redirected over {_MOST_REDIRECTS} times")
+
+    @asynccontextmanager
+    async def _send(self, request: httpx.Request, route: Route) -> AsyncIterator[httpx.Response]:
+        # A tenant's stalling proxy must not use up the turns of those who go direct.
+        turns = self._turns.setdefault(
+            (request.url.netloc, route.proxy), asyncio.Semaphore(self._limits.requests_per_host)
+        )
+        if not route.proxy:
+            route = replace(route, proxy=self._environment_proxy(request.url))
+        async with turns, self._transport(route) as transport:
+            response = await transport.handle_async_request(request)
+            response.request = request
+            try:
+                yield response
+            finally:
+                await response.aclose()
+
+    def _environment_proxy(self, url: httpx.URL) -> str:
+        proxy = self._proxies.get(url.scheme)
+        if not proxy or is_loopback(url.host) or cluster_service(url.host):
+            return ""
+        if urllib.request.proxy_bypass_environment(host_of(url), self._proxies):  # type: ignore[attr-defined]
+            return ""
+        return proxy if "://" in proxy else f"http://{proxy}"
+
+    @asynccontextmanager
+    async def _transport(self, route: Route) -> AsyncIterator[AiohttpTransport]:
+        self._users[route] += 1
+        try:
+            async with self._building:
+                if route not in self._transports:
+                    self._transports[route] = await asyncio.to_thread(_build_transport, route)
+                self._transports.move_to_end(route)
+                idle = [other for other in self._transports if other not in self._users]
+                for other in idle[:-_IDLE_TRANSPORTS]:
+                    await self._transports.pop(other).aclose()
+            yield self._transports[route]
+        finally:
+            self._users[route] -= 1
+            if not self._users[route]:
+                del self._users[route]
+
+
+def parse_url(text: str, what: str, base: httpx.URL | None = None) -> httpx.URL:
+    try:
+        url = base.join(text) if base else httpx.URL(text)
+        valid = url.scheme in ("http", "https") and url.host and 0 <= (url.port or 0) < 65536
+        url.raw_host.decode().encode("idna")
+    except (httpx.InvalidURL, ValueError):
+        valid = False
+    if not text or not valid:
+        raise FetchError(f"{what} is not an http or https URL")
+    return url
+
+
+def host_of(url: httpx.URL) -> str:
+    return url.netloc.decode()
+
+
+def same_origin(one: httpx.URL, other: httpx.URL) -> bool:
+    return (one.scheme, one.netloc) == (other.scheme, other.netloc)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost" or host.endswith(".localhost")
+
+
+def cluster_service(host: str) -> tuple[str, str] | None:
+    """The namespace and the name in `name.namespace.svc`, whatever the cluster's domain."""
+    labels = host.split(".")
+    return (labels[1], labels[0]) if labels[2:3] == ["svc"] else None
+
+
+async def read(response: httpx.Response, limit: int) -> bytes:
+    body = bytearray()
+    async for chunk in _chunks(response, limit):
+        body += chunk
+    return bytes(body)
+
+
+async def save(response: httpx.Response, path: Path, digest: Digest, limit: int) -> None:
+    """Stream the body to a file; raises unless it has that digest."""
+    hasher = digest.hasher()
+    with path.open("wb") as file:
+        async for chunk in _chunks(response, limit):
+            hasher.update(chunk)
+            await asyncio.to_thread(file.write, chunk)
+    digest.check(hasher)
+
+
+async def _chunks(response: httpx.Response, limit: int) -> AsyncIterator[bytes]:
+    too_large = FetchError(f"the download is over the limit of {readable_size(limit)}")
+    declared = response.headers.get("Content-Length", "")
+    if declared.isdecimal() and int(declared[:20]) > limit:
+        raise too_large
+    size = 0
+    # Raw, because decoding a Content-Encoding would expand it before it could be measured.
+    async for chunk in response.aiter_raw(min(_WRITE_BYTES, limit + 1)):
+        size += len(chunk)
+        if size > limit:
+            raise too_large
+        yield chunk
+
+
+def _redirect_target(response: httpx.Response, route: Route) -> httpx.URL:
+    host = host_of(response.url)
+    location = response.headers.get("Location", "")
+    target = parse_url(location, f"the redirect from {host}", response.url)
+    if (response.url.scheme, target.scheme) == ("https", "http") and not route.skip_verify:
+        raise FetchError(f"{host} redirected from HTTPS to plain HTTP, which is refused")
+    return target.copy_with(userinfo=b"")
+
+
+def _build_transport(route: Route) -> AiohttpTransport:
+    try:
+        proxy = httpx.Proxy(route.proxy) if route.proxy else None
+    except (httpx.InvalidURL, ValueError):
+        raise FetchError("the proxy's address is not an http or https URL") from None
+    return AiohttpTransport(
+        verify=_tls_context(route),
+        proxy=proxy,
+        limits=httpx.Limits(max_connections=None, keepalive_expiry=15),
+    )
+
+
+def _tls_context(route: Route) -> ssl.SSLContext:
+    context = httpx.create_ssl_context(verify=not route.skip_verify)
+    if not route.skip_verify:
+        context.load_default_certs()
+    try:
+        if route.ca:
+            context.load_verify_locations(cadata=route.ca.decode("ascii", "ignore"))
+    except (ssl.SSLError, ValueError):
+        raise FetchError("ca.crt in the certSecretRef is not a PEM certificate") from None
+    if route.client_certificate:
+        with tempfile.NamedTemporaryFile() as file:
+            file.write(route.client_certificate)
+            file.flush()
+            try:
+                context.load_cert_chain(file.name, password=b"")
+            except ssl.SSLError:
+                raise FetchError(
+                    "tls.crt and tls.key in the certSecretRef are not a PEM certificate "
+                    "and its unencrypted key"
+                ) from None
+    return context
+
+
+def _describe(error: BaseException) -> str:
+    cause = error.__cause__ if isinstance(error, httpx.TransportError) else error
+    match cause:
+        case aiohttp.ClientConnectorCertificateError():
+            reason = getattr(cause.certificate_error, "verify_message", "not trusted")
+            return f"has a TLS certificate that is refused ({reason}); check certSecretRef"
+        case aiohttp.ClientSSLError():
+            return "failed the TLS handshake; a registry on plain HTTP needs `insecure: true`"
+        case aiohttp.ClientHttpProxyError():
+            return f"is refused by the proxy with HTTP {cause.status}"
+        case aiohttp.ClientProxyConnectionError():
+            return "is behind a proxy that cannot be reached"
+        case aiohttp.ConnectionTimeoutError():
+            return "cannot be reached: the connection timed out"
+        case TimeoutError():
+            return "went silent and timed out"
+        case aiohttp.ClientConnectorError(os_error=socket.gaierror()):
+            return "cannot be reached: its name does not resolve"
+        case aiohttp.ClientConnectorError(os_error=ConnectionRefusedError()):
+            return "cannot be reached: connection refused"
+        case aiohttp.ClientConnectorError():
+            return "cannot be reached"
+        case aiohttp.ClientPayloadError():
+            return "cut the download short"
+    return "closed the connection without a complete HTTP answer"

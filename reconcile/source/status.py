@@ -1,0 +1,68 @@
+"""Decides from a Flux source's status whether its artifact may be used."""
+
+import re
+
+from api.flux import OCI_REPOSITORY, SOURCE_VERIFIED, Artifact
+from reconcile.source.errors import FetchError
+from ssa.objects import Object, condition
+
+_LONGEST_QUOTE = 1000
+_URL_USER = re.compile(r"(?<=://)[^/\s]*@")
+
+
+def usable_artifact(source: Object) -> Artifact:
+    """As in Flux, a source that is not Ready still offers its last artifact."""
+    artifact = Artifact.of(source)
+    if artifact is None:
+        raise FetchError(f"it has no artifact yet; {quote(source, 'Ready')}")
+    if not artifact.digest:
+        raise FetchError(f"its artifact has no digest; {quote(source, 'Ready')}")
+    if wants_verification(source) and not _is_verified(source, artifact):
+        raise FetchError(
+            f"the signature of revision {artifact.revision} is not verified; "
+            f"{quote(source, SOURCE_VERIFIED)}; {quote(source, 'Ready')}"
+        )
+    return artifact
+
+
+def wants_verification(source: Object) -> bool:
+    return (source.get("spec") or {}).get("verify") is not None
+
+
+def is_outdated(source: Object) -> bool:
+    """Whether the artifact may predate the spec, and so come from another URL."""
+    generation = source["metadata"].get("generation")
+    return not any(
+        found.get("status") == "True" and found.get("observedGeneration", generation) == generation
+        for type_ in ("Ready", "ArtifactInStorage")
+        if (found := condition(source, type_))
+    )
+
+
+def quote(source: Object, type_: str) -> str:
+    found = condition(source, type_)
+    if found is None:
+        suspended = (source.get("spec") or {}).get("suspend")
+        return f"it has no {type_} condition" + (" and is suspended" if suspended else "")
+    message = without_credentials(str(found.get("message", ""))[:_LONGEST_QUOTE])
+    return f"{type_} is {found.get('status')} ({found.get('reason')}): {message}"
+
+
+def without_credentials(text: str) -> str:
+    return _URL_USER.sub("", text)
+
+
+def _is_verified(source: Object, artifact: Artifact) -> bool:
+    """A failed check leaves the old artifact in place, and a skipped one the old condition."""
+    verified = condition(source, SOURCE_VERIFIED)
+    if verified is None or verified.get("status") != "True":
+        return False
+    message = str(verified.get("message", ""))
+    checksum = artifact.revision.rpartition(":")[2]
+    named = bool(checksum) and checksum in message
+    if source["kind"] != OCI_REPOSITORY:
+        # Git's condition keeps its generation while the commit stays, and may name only a tag.
+        return named or "commit '" not in message
+    # Suspending makes a generation that source-controller never looks at.
+    current = verified.get("observedGeneration") == source["metadata"].get("generation")
+    return named and (current or bool(source["spec"].get("suspend")))
