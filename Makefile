@@ -1,0 +1,58 @@
+# Every target sets up what it needs. It takes Python 3.11 or later, make and git.
+
+PYTHON ?= python3
+VENV ?= .venv
+# Extra arguments for the target's command: make test ARGS='-k prune'
+ARGS ?=
+
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/.installed
+
+.DEFAULT_GOAL := help
+.PHONY: help venv demo sandbox test verify generate lock bench soak
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "%-10s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+
+venv: $(INSTALLED) ## Install the project and its locked dependencies
+
+demo: venv ## Install, upgrade, prune and uninstall the example, or your own MODULE=DIR
+	@$(BIN)/python -m hack.demo $(if $(MODULE),--module "$$MODULE") $(ARGS)
+
+sandbox: venv ## Install the example, or MODULE=DIR, and leave everything up until Ctrl-C
+	@$(BIN)/python -m hack.demo --stay $(if $(MODULE),--module "$$MODULE") $(ARGS)
+
+test: verify ## Run every check and test
+	$(BIN)/python -m hack.tools >/dev/null
+	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
+
+verify: venv ## Check generated files, style, types and imports
+	$(BIN)/python -m hack.generate --check
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
+
+generate: venv ## Rewrite the generated files
+	$(BIN)/python -m hack.generate
+
+lock: | $(BIN)/python ## Update requirements.lock from pyproject.toml; ARGS=--upgrade moves the pins
+	$(BIN)/python -m pip install --quiet 'uv>=0.13,<0.14'
+	$(BIN)/uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 \
+		--system-certs --quiet --no-annotate --custom-compile-command 'make lock' \
+		--output-file requirements.lock $(ARGS)
+
+bench: venv ## Run the benchmark
+	$(BIN)/python -m hack.bench $(ARGS)
+
+soak: venv ## Run the soak test
+	$(BIN)/python -m hack.soak $(ARGS)
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo 'Python 3.11 or later is needed; name one with PYTHON=python3.11' >&2; exit 1; }
+	$(PYTHON) -m venv $(VENV) || { rm -f $@; exit 1; }
+
+$(INSTALLED): pyproject.toml requirements.lock | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --constraint requirements.lock --editable '.[dev]'
+	@touch $@
