@@ -1,0 +1,2 @@
+module: "timoni.sh/cache"
+language: version: "v0.9.0"

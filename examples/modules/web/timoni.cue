@@ -1,0 +1,24 @@
+// A web server that shows one message.
+package main
+
+import "timoni.sh/web/templates"
+
+values: templates.#Config
+
+timoni: {
+	apiVersion: "v1alpha1"
+
+	instance: templates.#Instance & {
+		config: values
+		config: {
+			metadata: {
+				name:      string @tag(name)
+				namespace: string @tag(namespace)
+			}
+			moduleVersion: string @tag(mv, var=moduleVersion)
+			kubeVersion:   string @tag(kv, var=kubeVersion)
+		}
+	}
+
+	apply: app: [for object in instance.objects {object}]
+}
