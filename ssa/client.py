@@ -242,13 +242,22 @@ class Client:
         *,
         subresource: str = "",
         manager: str = DEFAULT_MANAGER,
+        dry_run: bool = False,
+        strict: bool = False,
     ) -> Object:
-        """A merge patch if `body` is a dictionary, a JSON patch if it is a list."""
+        """A merge patch if `body` is a dictionary, a JSON patch if it is a list.
+
+        With `strict`, an unknown field is an error instead of being dropped.
+        """
         style = "merge" if isinstance(body, dict) else "json"
         request = Request(
             "PATCH",
             _suffix(subresource),
-            {"fieldManager": manager},
+            _present(
+                fieldManager=manager,
+                dryRun="All" if dry_run else "",
+                fieldValidation="Strict" if strict else "",
+            ),
             content_type=f"application/{style}-patch+json",
         )
         try:

@@ -11,6 +11,7 @@ from ssa.errors import ApiError, Cause
 
 MASK = "***"
 
+_DATA_PATHS = ("/data", "/stringData")
 # What follows these is a value or a whole object, possibly the live one, in some Go notation.
 _ECHO = re.compile(
     r"(?<=\bgot )|(?<=Invalid value: )|(?<=Unsupported value: )|(?=map\[|&?\{|\[\]\w)"
@@ -52,7 +53,10 @@ def _spellings(body: Any) -> Iterator[str]:
     if isinstance(body, dict):
         data = [body.get("data"), body.get("stringData")]
     else:
-        data = [op.get("value") for op in body if "data" in op.get("path", "").lower()]
+        data = [op.get("value") for op in body if op.get("path", "").startswith(_DATA_PATHS)]
+        for op in body:
+            if op.get("path") == "" and isinstance(op.get("value"), dict):
+                yield from _spellings(op["value"])
     for text in _leaves(data):
         forms = [text, base64.b64encode(text.encode(errors="replace")).decode()]
         with contextlib.suppress(ValueError):

@@ -1,0 +1,227 @@
+"""Server-side apply in two steps: `examine` decides without writing, `commit` writes."""
+
+import asyncio
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from enum import StrEnum
+
+from ssa import immutable
+from ssa.client import Client
+from ssa.errors import ApiError
+from ssa.intent import ApplyOptions, Intent, applicable
+from ssa.normalize import normalize
+from ssa.objects import Object, Ref
+from ssa.pointer import spell
+
+__all__ = ["Action", "ApplyOptions", "Change", "commit", "examine"]
+
+IMMUTABLE = "Immutable"
+"""The reason of the ApiError for a change that needs `force`."""
+
+_ATTEMPTS = 6
+_REEXAMINATIONS = 2
+
+
+class Action(StrEnum):
+    CREATED = "created"
+    CONFIGURED = "configured"
+    RECREATED = "recreated"
+    UNCHANGED = "unchanged"
+    SKIPPED = "skipped"
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    ref: Ref
+    action: Action
+    desired: Object
+    live: Object | None = None
+    merged: Object | None = None
+    """What the object will be. For RECREATED it is worked out locally."""
+    fields: tuple[str, ...] = ()
+    """JSON pointers. Empty for CONFIGURED if only the ownership of fields changes."""
+    managers: tuple[str, ...] = ()
+    """Who else wrote those fields. The server keeps no record of who removed one."""
+
+
+async def examine(
+    client: Client,
+    desired: Object,
+    live: Object | None,
+    options: ApplyOptions,
+    *,
+    validate_creation: bool = True,
+) -> Change:
+    """What applying `desired` would do, by a dry run.
+
+    Raises the ApiError that the apply would meet, or a Conflict if the object was created, deleted
+    or replaced since `live` was read.
+    """
+    desired = normalize(desired)
+    ref = Ref.of(desired)
+    with _about(ref):
+        if (
+            ref.namespace
+            and not (await client.resource(ref.group, ref.version, ref.kind)).namespaced
+        ):
+            del desired["metadata"]["namespace"]
+            ref = replace(ref, namespace="")
+        if live is None:
+            merged = desired
+            if validate_creation:
+                merged = await client.apply(applicable(desired), options.manager, dry_run=True)
+                if merged["metadata"].get("resourceVersion"):
+                    raise _overtaken("created")
+            return Change(ref, Action.CREATED, desired, None, merged)
+        if options.create_only or "" in options.ignore:
+            return Change(ref, Action.SKIPPED, desired, live, live)
+        if live["apiVersion"] != desired["apiVersion"]:
+            live = await _reread(client, ref, live)
+        for _ in range(_REEXAMINATIONS):
+            change, outdated = await _compare(client, ref, desired, live, options)
+            if not (outdated and change.fields):
+                return change
+            # Somebody wrote between the read and the dry run: that is not our change.
+            live = await _reread(client, ref, live)
+        return (await _compare(client, ref, desired, live, options))[0]
+
+
+async def commit(client: Client, change: Change, options: ApplyOptions) -> Object:
+    """Carry out a change and return the live object.
+
+    For RECREATED the caller has deleted the old object and seen it gone.
+    """
+    with _about(change.ref):
+        if change.live is None or change.action is Action.RECREATED:
+            return await client.apply(applicable(change.desired), options.manager)
+        if change.action is not Action.CONFIGURED:
+            return change.live
+        live = await _configure(client, change, change.live, options)
+        if Intent(change.desired, live, options).takes_over():
+            # An object that tracked no managers has got `before-first-apply` only now.
+            live = await _configure(client, change, live, options)
+        return live
+
+
+async def _compare(
+    client: Client, ref: Ref, desired: Object, live: Object, options: ApplyOptions
+) -> tuple[Change, bool]:
+    """The change, and whether the server has a newer version than `live`."""
+    intent = Intent(desired, live, options)
+    try:
+        merged, prepared = await _predict(client, ref, intent, options)
+    except ApiError as exc:
+        if _lost(exc):
+            await _reread(client, ref, live)
+        await _require_recreation(client, desired, live, options, exc)
+        action, merged = Action.RECREATED, intent.approximation()
+    else:
+        differs = prepared or intent.differences(merged) or intent.changes_ownership(merged)
+        action = Action.CONFIGURED if differs else Action.UNCHANGED
+    changed = intent.differences(merged) if action is not Action.UNCHANGED else []
+    paths = tuple(spell(pointer) for pointer, _, _ in changed)
+    outdated = merged["metadata"].get("resourceVersion") != live["metadata"]["resourceVersion"]
+    return Change(ref, action, desired, live, merged, paths, intent.writers(changed)), outdated
+
+
+async def _predict(
+    client: Client, ref: Ref, intent: Intent, options: ApplyOptions
+) -> tuple[Object, bool]:
+    """The object after a commit, and whether the apply needs a patch before it.
+
+    A dry run of the apply cannot see that patch. So what it leaves behind is removed here, or the
+    whole result worked out if it trips over that, and the server then validates and defaults it.
+    """
+    prepared = bool(intent.preparation())
+    try:
+        merged = await client.apply(intent.body, options.manager, dry_run=True)
+    except ApiError as exc:
+        in_the_way = exc.status == 422 and intent.takes_over() and not _lost(exc)
+        if not (in_the_way or _needs_migration(exc, intent)):
+            raise
+        target = intent.approximation()
+    else:
+        target = intent.cleaned(merged)
+        if target is merged:
+            return merged, prepared
+    patch = intent.patch_to(target)
+    return await client.patch(ref, patch, manager=options.manager, dry_run=True, strict=True), True
+
+
+async def _require_recreation(
+    client: Client, desired: Object, live: Object, options: ApplyOptions, error: ApiError
+) -> None:
+    """Return only if deleting and creating the object is allowed, and would resolve `error`."""
+    fields = immutable.immutable_fields(error)
+    if not fields:
+        if immutable.denied_by_admission(error) and (options.force or "immutable" in error.message):
+            hint = "force never overrides a denial: if it takes a new object, delete this one"
+            raise ApiError(error.status, error.reason, f"{error} ({hint})", error.causes)
+        raise error
+    if not options.force:
+        message = (
+            f"{', '.join(fields)} is immutable: undo the change, or have the object recreated by "
+            "annotating it with action.timoni.sh/force: enabled, or by deleting it"
+        )
+        raise ApiError(422, IMMUTABLE, message)
+    await immutable.check_replacement(client, applicable(desired), live, options.manager)
+
+
+async def _configure(client: Client, change: Change, live: Object, options: ApplyOptions) -> Object:
+    migrate, attempt = False, 0
+    while True:
+        attempt += 1
+        intent = Intent(change.desired, live, options)
+        try:
+            if patch := intent.preparation(migrate=migrate):
+                live = await client.patch(change.ref, patch, manager=options.manager)
+                intent = Intent(change.desired, live, options)
+            if intent.ignored.copied:
+                intent.body["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"]
+            return await client.apply(intent.body, options.manager)
+        except ApiError as exc:
+            if not migrate and _needs_migration(exc, intent):
+                migrate = True
+                continue
+            # A patch that no longer fits the object is refused before its version is looked at.
+            outdated = _lost(exc) or (exc.status == 422 and not exc.causes and bool(patch))
+            if not outdated or attempt >= _ATTEMPTS:
+                raise
+        await asyncio.sleep(0.01 * (attempt - 1))
+        live = await _reread(client, change.ref, live)
+
+
+async def _reread(client: Client, ref: Ref, known: Object) -> Object:
+    live = await client.get(ref)
+    if live is None:
+        raise _overtaken("deleted")
+    if live["metadata"]["uid"] != known["metadata"]["uid"]:
+        raise _overtaken("replaced")
+    return live
+
+
+def _lost(error: ApiError) -> bool:
+    """Whether the error may mean that the object is no longer the one that was read."""
+    return error.status in (404, 409) or any(c.field == "metadata.uid" for c in error.causes)
+
+
+def _needs_migration(error: ApiError, intent: Intent) -> bool:
+    """The server reads the object at each manager's version, where a new field is unknown."""
+    return (
+        "field not declared in schema" in error.message
+        and "failed to create typed patch object" not in error.message
+        and intent.spans_versions()
+    )
+
+
+def _overtaken(how: str) -> ApiError:
+    return ApiError(409, "Conflict", f"it was {how} by somebody else in the meantime")
+
+
+@contextlib.contextmanager
+def _about(ref: Ref) -> Iterator[None]:
+    try:
+        yield
+    except ApiError as exc:
+        raise type(exc)(exc.status, exc.reason, f"{ref}: {exc}", exc.causes) from None
