@@ -50,8 +50,9 @@ class Slot:
 
     def __init__(self, cue: "Cue") -> None:
         self._cue = cue
+        self.scratch = cue.scratch
         self.stop = threading.Event()
-        self.cpu_seconds = 0.0
+        self.last_cpu_seconds = 0.0
 
     def run_in(self, folder: Path, args: Sequence[str], limits: Limits | None = None) -> bytes:
         cue = self._cue
@@ -61,11 +62,11 @@ class Slot:
         result = run_child(
             [str(cue.program), *args], folder, cue.environment(limits), limits, self.stop
         )
-        self.cpu_seconds += result.cpu_seconds
+        self.last_cpu_seconds = result.cpu_seconds
         return _output(result, folder)
 
     def run(self, args: Sequence[str], files: Mapping[str, str | bytes]) -> bytes:
-        with self._cue.scratch.folder() as folder:
+        with self.scratch.folder() as folder:
             write_files(folder, files)
             # Without one, cue would take a cue.mod from the folders above.
             (folder / "cue.mod").mkdir(exist_ok=True)
@@ -108,8 +109,12 @@ class Cue:
 
     async def run(self, args: Sequence[str], files: Mapping[str, str | bytes]) -> bytes:
         """Run cue in a private folder that holds `files`, and return its output."""
+        return await self.call(lambda slot: slot.run(args, files))
+
+    async def call(self, job: Callable[[Slot], T]) -> T:
+        """Wait for a slot and run `job` with it."""
         async with self.reserve():
-            return await self.work(lambda slot: slot.run(args, files))
+            return await self.work(job)
 
     @contextlib.asynccontextmanager
     async def reserve(self) -> AsyncIterator[None]:

@@ -84,7 +84,9 @@ def _scalar(event: Any, exact: bool) -> Any:
         return _CONSTANTS[text]
     if text[:1] in _NUMBER_START and (match := _NUMBER.fullmatch(text)):
         number = float(text) if match[1] or match[2] else int(text)
-        return number if exact else go_number(number)
+        # cue leaves a string such as 1e999 unquoted, because no float can hold it.
+        if math.isfinite(float(text)):
+            return number if exact else go_number(number)
     return text
 
 

@@ -1,0 +1,153 @@
+"""Let the renders of one module that are waiting for cue share a process.
+
+Nothing waits for company: a batch is whatever has queued by the time a slot is free. A module
+stands in cue's line at most once for each slot, so a busy module cannot starve another.
+"""
+
+import asyncio
+import contextlib
+from collections import deque
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from cachetools import LRUCache
+
+from reconcile.render.cue import Cue, Slot
+
+J = TypeVar("J")
+R = TypeVar("R")
+
+MAX_BATCH = 20
+# Memory grows with the work in a process. A heavy module gains little, and runs alone.
+_BATCH_CPU_SECONDS = 2.0
+_HEAVY_CPU_SECONDS = 0.4
+
+
+class BatchFailedError(Exception):
+    """Several jobs failed together. `suspects` are the positions of those known to be at fault."""
+
+    def __init__(self, suspects: frozenset[int] = frozenset()) -> None:
+        self.suspects = suspects
+
+
+@dataclass(eq=False, slots=True)
+class _Entry(Generic[J, R]):
+    job: J
+    identity: Hashable
+    alone: bool
+    result: "asyncio.Future[R]"
+    run: "_Run[J, R] | None" = None
+
+
+@dataclass(eq=False, slots=True)
+class _Run(Generic[J, R]):
+    entries: list[_Entry[J, R]]
+    task: "asyncio.Task[None] | None" = None
+
+
+class Batcher(Generic[J, R]):
+    def __init__(
+        self,
+        cue: Cue,
+        one: Callable[[Slot, J], R],
+        several: Callable[[Slot, Sequence[J]], list[R]] | None,
+    ) -> None:
+        """`several` raises BatchFailedError; its jobs then get their own errors from `one`."""
+        self._cue = cue
+        self._one = one
+        self._several = several
+        self._waiting: deque[_Entry[J, R]] = deque()
+        self._runners: set[asyncio.Task[None]] = set()
+        self._busy = 0
+        # Until one job has shown what the module costs, each runs alone.
+        self._cost = _BATCH_CPU_SECONDS
+        # Jobs whose last run failed, lest each retry spoil a batch.
+        self._failing: LRUCache[Hashable, bool] = LRUCache(1024)
+
+    async def submit(self, job: J, identity: Hashable) -> R:
+        future: asyncio.Future[R] = asyncio.get_running_loop().create_future()
+        entry = _Entry(job, identity, identity in self._failing, future)
+        self._waiting.append(entry)
+        self._staff()
+        try:
+            return await future
+        except asyncio.CancelledError:
+            run = entry.run
+            if run and run.task and all(other.result.done() for other in run.entries):
+                run.task.cancel()
+                await asyncio.wait([run.task])
+            raise
+
+    def _staff(self) -> None:
+        while len(self._runners) < min(self._cue.concurrency, len(self._waiting) + self._busy):
+            self._runners.add(asyncio.create_task(self._serve()))
+
+    @property
+    def _size(self) -> int:
+        if self._several is None or self._cost > _HEAVY_CPU_SECONDS:
+            return 1
+        return min(MAX_BATCH, int(_BATCH_CPU_SECONDS / max(self._cost, 0.001)))
+
+    async def _serve(self) -> None:
+        try:
+            while self._waiting:
+                async with self._cue.reserve():
+                    if not (entries := self._take()):
+                        continue
+                    run = _Run(entries)
+                    for entry in entries:
+                        entry.run = run
+                    run.task = asyncio.create_task(self._execute(entries))
+                    self._busy += 1
+                    try:
+                        await asyncio.wait([run.task])
+                    finally:
+                        self._busy -= 1
+        finally:
+            self._runners.discard(asyncio.current_task())
+
+    def _take(self) -> list[_Entry[J, R]]:
+        taken: list[_Entry[J, R]] = []
+        passed: list[_Entry[J, R]] = []
+        size = self._size
+        while self._waiting and len(taken) < size:
+            entry = self._waiting.popleft()
+            if entry.result.done():
+                continue
+            if entry.alone and not taken:
+                return [entry]
+            (passed if entry.alone else taken).append(entry)
+        self._waiting.extendleft(reversed(passed))
+        return taken
+
+    async def _execute(self, entries: list[_Entry[J, R]]) -> None:
+        try:
+            results = await self._cue.work(lambda slot: self._work(slot, entries))
+        except Exception as exc:
+            self._fail(entries, exc)
+            return
+        for entry, result in zip(entries, results, strict=True):
+            self._failing.pop(entry.identity, None)
+            with contextlib.suppress(asyncio.InvalidStateError):
+                entry.result.set_result(result)
+
+    def _work(self, slot: Slot, entries: list[_Entry[J, R]]) -> list[R]:
+        if self._several is not None and len(entries) > 1:
+            return self._several(slot, [entry.job for entry in entries])
+        result = self._one(slot, entries[0].job)
+        self._cost = slot.last_cpu_seconds
+        return [result]
+
+    def _fail(self, entries: list[_Entry[J, R]], error: Exception) -> None:
+        if len(entries) == 1:
+            self._failing[entries[0].identity] = True
+            with contextlib.suppress(asyncio.InvalidStateError):
+                entries[0].result.set_exception(error)
+            return
+        suspects = error.suspects if isinstance(error, BatchFailedError) else frozenset()
+        for index, entry in enumerate(entries):
+            entry.run = None
+            entry.alone = index in suspects or not suspects & set(range(len(entries)))
+        self._waiting.extendleft(reversed(entries))
+        self._staff()

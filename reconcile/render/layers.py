@@ -1,0 +1,54 @@
+"""Evaluate a values file on its own, as Timoni does before it merges anything."""
+
+import hashlib
+from typing import Any
+
+from reconcile.render import printed
+from reconcile.render.cue import Cue, CueError, CueLimitError, Slot
+from reconcile.render.diagnosis import summarize, summarize_secret
+from reconcile.render.memo import Memo
+from reconcile.render.scan import without_build_constraints
+from reconcile.render.values import Loaded, ValuesError, ValuesLayer, as_tree
+
+_CACHE_BYTES = 2 << 20
+
+
+class LayerLoader:
+    def __init__(self, cue: Cue) -> None:
+        self._cue = cue
+        self._files: Memo[tuple[Any, int]] = Memo(_CACHE_BYTES, lambda found: found[1] + 256)
+
+    async def load(self, layer: ValuesLayer) -> Loaded:
+        """Raises ValuesError."""
+        try:
+            if isinstance(layer.content, str):
+                tree = await self.evaluate(layer.content, "values.cue", "--expression=values")
+            else:
+                tree = as_tree(layer.content)
+        except CueLimitError as exc:
+            raise ValuesError(f"{layer.origin}: {exc.stderr}", transient=True) from None
+        except CueError as exc:
+            if exc.stderr.startswith('reference "values" not found'):
+                cause = "it has no top-level field `values`"
+            else:
+                cause = summarize_secret(exc.stderr) if layer.secret else summarize(exc.stderr)
+            raise ValuesError(f"{layer.origin}: {cause}") from None
+        except RecursionError:
+            raise ValuesError(f"{layer.origin}: the values are nested too deeply") from None
+        except UnicodeError:
+            raise ValuesError(f"{layer.origin}: the values are not UTF-8 text") from None
+        except ValueError as exc:
+            raise ValuesError(f"{layer.origin}: the values cannot be read: {exc}") from None
+        if not isinstance(tree, dict):
+            raise ValuesError(f"{layer.origin}: `values` must be a struct of fields")
+        return Loaded(layer.origin, tree, layer.secret)
+
+    async def evaluate(self, source: str, name: str, *flags: str) -> Any:
+        """The file is alone in its folder, so it can import and embed nothing of ours."""
+
+        def run(slot: Slot) -> tuple[Any, int]:
+            output = slot.run(["eval", name, *flags], {name: without_build_constraints(source)})
+            return printed.parse(output.decode()), len(output)
+
+        key = (hashlib.sha256(source.encode()).digest(), name, flags)
+        return (await self._files.get(key, lambda: self._cue.call(run)))[0]

@@ -1,0 +1,116 @@
+"""Find things in CUE source without evaluating it: package names, tags, where expressions end."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+_TOKEN = re.compile(r"""//[^\n]*|(\#*)(\"\"\"|'''|"|')|[()\[\]{},\n]""")
+_PACKAGE = re.compile(r"(?:\s+|//[^\n]*|@\w+\([^\n]*?\)(?=\s|\Z))*+package[ \t]+([\w$#]+)")
+_TAG = re.compile(r"@tag\(\s*(\"?)([^\s,()\"]+)\1([^)]*)\)")
+_VARIABLE = re.compile(r",\s*var\s*=\s*\"?(\w+)")
+_CONSTRAINT = re.compile(r"^[ \t]*@(?:if|ignore)\((?:[^()\n]|\([^\n]*\))*\)", re.MULTILINE)
+_FIRST_WORD = re.compile(r"[\w$#]+|[^\s,]")
+_CONTINUES = tuple("&|+-*/=<>~:.")
+
+
+@dataclass(frozen=True, slots=True)
+class Tag:
+    key: str
+    variable: str
+    # Where the key ends in the source.
+    end: int
+
+
+def package_of(source: str) -> str:
+    match = _PACKAGE.match(source.removeprefix("\ufeff"))
+    return match[1] if match else ""
+
+
+def find_tags(source: str) -> list[Tag]:
+    if "@tag(" not in source:
+        return []
+    code = code_only(source)
+    tags = []
+    for match in _TAG.finditer(source):
+        if code[match.start()] == "@":
+            variable = _VARIABLE.search(match[3])
+            tags.append(Tag(match[2], variable[1] if variable else "", match.end(2)))
+    return tags
+
+
+def without_build_constraints(source: str) -> str:
+    """Drop `@if` and `@ignore`, which Timoni disregards in values files. Lines keep their numbers."""
+    if "@i" not in source:
+        return source
+    code = code_only(source)
+    return _CONSTRAINT.sub(lambda m: "" if code[m.end() - 1] == ")" else m[0], source)
+
+
+def top_level_labels(source: str) -> set[str]:
+    """The first word of each declaration, besides the package clause, imports and attributes."""
+    code = code_only(source)
+    labels = set()
+    at = 0
+    while word := _FIRST_WORD.search(code, at):
+        labels.add(word[0])
+        at = max(expression_end(source, word.start()), word.end())
+    return labels - {"package", "import", "@"}
+
+
+def code_only(source: str) -> str:
+    """The source, at the same length, with comments and the text of strings blanked."""
+    parts = []
+    done = 0
+    for kind, start, end in _tokens(source, 0):
+        if kind in ("comment", "text"):
+            filler = " " if kind == "comment" else '"'
+            parts += [source[done:start], filler * (end - start)]
+            done = end
+    return "".join([*parts, source[done:]])
+
+
+def expression_end(source: str, start: int) -> int:
+    """Where the expression or declaration that begins at `start` ends."""
+    depth = 0
+    for kind, at, _ in _tokens(source, start):
+        if kind in ("(", "[", "{"):
+            depth += 1
+        elif kind in (")", "]", "}"):
+            if depth == 0:
+                return at
+            depth -= 1
+        elif depth == 0 and kind in (",", "\n", "comment"):
+            before = source[start:at].rstrip()
+            if kind == "," or before.endswith("...") or not before.endswith(_CONTINUES):
+                return at
+    return len(source)
+
+
+def _tokens(source: str, at: int) -> Iterator[tuple[str, int, int]]:
+    """Comments, stretches of string text, brackets, commas and line ends, with their spans."""
+    # For each open parenthesis: the hashes and quote of the string that it interrupts, if any.
+    parentheses: list[tuple[str, str] | None] = []
+    while token := _TOKEN.search(source, at):
+        start, at = token.span()
+        string = (token[1], token[2]) if token[2] else None
+        if string is None:
+            kind = "comment" if token[0][0] == "/" else token[0]
+            yield kind, start, at
+            if kind == "(":
+                parentheses.append(None)
+            elif kind == ")" and parentheses:
+                string, start = parentheses.pop(), at
+        if string is not None:
+            at, interpolates = _text_end(source, at, *string)
+            yield "text", start, at - interpolates
+            if interpolates:
+                parentheses.append(string)
+                yield "(", at - 1, at
+
+
+def _text_end(source: str, at: int, hashes: str, quote: str) -> tuple[int, bool]:
+    unclosed = r"|\n" if len(quote) == 1 else ""
+    for match in re.compile(rf"\\{hashes}([\s\S])|{quote}{hashes}{unclosed}").finditer(source, at):
+        if match[1] is None or match[1] == "(":
+            return match.end(), match[1] == "("
+    return len(source), False
