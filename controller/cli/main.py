@@ -10,6 +10,8 @@ import typer
 
 from controller.cli import terminal
 from controller.cli.errors import UserError, explanation
+from controller.cli.install import install
+from controller.cli.uninstall import uninstall
 from controller.cli.version import version
 
 app = typer.Typer(
@@ -27,6 +29,8 @@ def _root() -> None:
     """Deliver Timoni modules and bundles with Flux, and see and steer what is delivered."""
 
 
+app.command()(install)
+app.command()(uninstall)
 app.command()(version)
 
 

@@ -57,6 +57,8 @@ class Metrics:
             self._reconciles.labels(_CONTROLLER, result)
         for result in ("success", "error"):
             self._renders.labels(result)
+        for result in ("failed", "dropped"):
+            self._events.labels("notification", result)
 
     def bundle_status(self, bundle: Object) -> None:
         """Record a Bundle's state. Its series are exported from this call until `forget`."""

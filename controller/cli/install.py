@@ -1,0 +1,111 @@
+"""`install`: apply or print the controller's manifests."""
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from controller.cli.errors import UserError
+from controller.cli.options import Context, Kubeconfig
+from ssa.objects import Object
+
+if TYPE_CHECKING:
+    from controller.installation.manifests import Installation
+
+_NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+_ACCOUNT = re.compile(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?")
+_IMAGE = re.compile(r"[A-Za-z0-9\[][-\w.:/@\]]*", re.ASCII)
+
+
+def install(
+    export: Annotated[
+        bool, typer.Option("--export", help="Print the manifests instead of applying them.")
+    ] = False,
+    crds_only: Annotated[bool, typer.Option("--crds-only", help="Only the Bundle CRD.")] = False,
+    image: Annotated[
+        str | None,
+        typer.Option(help="The controller's image. Defaults to timoni-controller:<version>."),
+    ] = None,
+    flux_namespace: Annotated[
+        str, typer.Option(help="Where Flux runs. Empty if it is not installed.")
+    ] = "flux-system",
+    network_policy: Annotated[bool, typer.Option(help="Include the NetworkPolicies.")] = True,
+    default_service_account: Annotated[
+        str | None,
+        typer.Option(help="ServiceAccount to impersonate for Bundles that name none."),
+    ] = None,
+    no_cross_namespace_refs: Annotated[
+        bool,
+        typer.Option("--no-cross-namespace-refs", help="Refuse references to other namespaces."),
+    ] = False,
+    arg: Annotated[
+        list[str] | None,
+        typer.Option(help="A further flag for `run`, as in --arg=--concurrent=8. Repeatable."),
+    ] = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    namespace: Annotated[
+        str, typer.Option("--namespace", "-n", help="Namespace of the controller.")
+    ] = "flux-system",
+) -> None:
+    """Install or upgrade the controller."""
+    from controller.installation import manifests
+
+    _require(namespace, _NAMESPACE, "--namespace", "a namespace's name")
+    _require(flux_namespace, _NAMESPACE, "--flux-namespace", "a namespace's name")
+    _require(default_service_account, _ACCOUNT, "--default-service-account", "an account's name")
+    _require(image, _IMAGE, "--image", "an image reference")
+    args = ["--no-cross-namespace-refs"] if no_cross_namespace_refs else []
+    if default_service_account:
+        args.insert(0, f"--default-service-account={default_service_account}")
+    options = manifests.Installation(
+        namespace=namespace or manifests.FLUX_NAMESPACE,
+        image=image or "",
+        flux_namespace=flux_namespace,
+        network_policy=network_policy,
+        extra_args=(*args, *(arg or ())),
+    )
+    objects = [manifests.crd()] if crds_only else manifests.manifests(options)
+    if export:
+        from reconcile.documents import dump_yaml
+
+        typer.echo(dump_yaml(objects), nl=False)
+        return
+    _apply(objects, kubeconfig, context)
+    if not crds_only:
+        _advise(options)
+
+
+def _require(value: str | None, pattern: re.Pattern[str], flag: str, what: str) -> None:
+    if value and not pattern.fullmatch(value):
+        raise UserError(f"{flag} must be {what}, and {value!r} is not")
+
+
+def _apply(objects: list[Object], kubeconfig: Path | None, context: str | None) -> None:
+    import asyncio
+
+    from controller.installation.setup import InstallationError, set_up
+    from ssa.client import Client
+
+    async def apply() -> None:
+        async with Client.from_kubeconfig(kubeconfig, context) as client:
+            await set_up(client, objects, typer.echo)
+
+    try:
+        asyncio.run(apply())
+    except InstallationError as exc:
+        raise UserError(str(exc)) from exc
+
+
+def _advise(options: "Installation") -> None:
+    notes = []
+    if not options.image:
+        notes.append("No --image was given: the nodes must already have a local build of it.")
+    if not any(arg.startswith("--default-service-account") for arg in options.extra_args):
+        notes.append(
+            "Whoever can write a Bundle acts as cluster-admin. "
+            "On a shared cluster, pass --default-service-account and --no-cross-namespace-refs."
+        )
+    notes.append(f"Next: kubectl -n {options.namespace} rollout status deploy/timoni-controller")
+    typer.echo("\n".join(notes), err=True)

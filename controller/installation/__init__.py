@@ -1,0 +1,1 @@
+"""Putting the controller into a cluster, and taking it out again."""
