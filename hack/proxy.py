@@ -111,7 +111,7 @@ Match = Callable[[Request], bool]
 class _Watch:
     request: Request
     pump: asyncio.Task[None]
-    ending: str = "end"
+    endings: asyncio.Queue[str]
 
 
 def _any(_request: Request) -> bool:
@@ -200,7 +200,7 @@ class FaultProxy:
         self._run(self._end_watches(match, "cut"))
 
     def silence_watches(self, match: Match = _any) -> None:
-        """Leave the connections of open watches open, and never forward on them again."""
+        """Leave the connections of open watches open, and forward nothing more on them."""
         self._run(self._end_watches(match, "silence"))
 
     def expire_watches(self, match: Match = _any) -> None:
@@ -235,9 +235,10 @@ class FaultProxy:
 
     async def _end_watches(self, match: Match, ending: str) -> None:
         for watch in [w for w in self._watches if match(w.request)]:
-            watch.ending = ending
             watch.pump.cancel()
-            self._watches.discard(watch)
+            watch.endings.put_nowait(ending)
+            if ending != "silence":
+                self._watches.discard(watch)
 
     async def _handle(self, incoming: web.Request) -> web.StreamResponse:
         request = Request(
@@ -306,9 +307,7 @@ class FaultProxy:
             response = web.StreamResponse(headers=headers)
             await response.prepare(incoming)
             ending = await self._stream(request, answer, response)
-        if ending == "silence":
-            await asyncio.Event().wait()
-        elif ending == "expire":
+        if ending == "expire":
             await response.write(_EXPIRED)
         elif ending == "cut":
             _cut(incoming)
@@ -317,24 +316,31 @@ class FaultProxy:
     async def _stream(
         self, request: Request, answer: aiohttp.ClientResponse, response: web.StreamResponse
     ) -> str:
-        watch = _Watch(request, asyncio.create_task(_pump(answer, response)))
+        endings: asyncio.Queue[str] = asyncio.Queue()
+        watch = _Watch(request, asyncio.create_task(_pump(answer, response, endings)), endings)
         self._watches.add(watch)
         try:
-            await asyncio.wait([watch.pump])
+            while (ending := await endings.get()) == "silence":
+                pass
+            return ending
         finally:
             watch.pump.cancel()
             self._watches.discard(watch)
-        broken = not watch.pump.cancelled() and watch.pump.exception()
-        return "cut" if broken else watch.ending
 
 
-async def _pump(answer: aiohttp.ClientResponse, response: web.StreamResponse) -> None:
+async def _pump(
+    answer: aiohttp.ClientResponse, response: web.StreamResponse, endings: asyncio.Queue[str]
+) -> None:
     """Forward whole lines only, so that an injected event never lands inside another."""
     rest = b""
-    async for chunk in answer.content.iter_any():
-        lines, newline, rest = (rest + chunk).rpartition(b"\n")
-        if newline:
-            await response.write(lines + newline)
+    try:
+        async for chunk in answer.content.iter_any():
+            lines, newline, rest = (rest + chunk).rpartition(b"\n")
+            if newline:
+                await response.write(lines + newline)
+        endings.put_nowait("end")
+    except (aiohttp.ClientError, ConnectionError):
+        endings.put_nowait("cut")
 
 
 def _status(code: int, reason: str) -> dict[str, object]:

@@ -103,11 +103,15 @@ class Informer(Generic[T]):
         try:
             while True:
                 self._nudged.clear()
+                started = self._clock()
                 try:
                     await self._list()
                     await self._follow()
                 except Exception as exc:
                     self._failed(exc)
+                    # Watches that fail soon after they open must not cause a stream of lists.
+                    if self._clock() - started > self._max_backoff:
+                        self._backoff = self._min_backoff
                     await self._back_off()
         finally:
             self.synced = False
@@ -147,7 +151,7 @@ class Informer(Generic[T]):
                 # life: a connection that hangs and then fails looks just the same.
                 cut = exc.status == 0 and self._watch_open and self._clock() - started < timeout
                 if not cut or resumed_at_version == self._version:
-                    self._watch_refused = not self._watch_open and exc.status != 410
+                    self._watch_refused = exc.status != 410 and not self._watch_open
                     raise
                 resumed_at_version = self._version
 
@@ -206,7 +210,6 @@ class Informer(Generic[T]):
             _log.info("watch restored", kind=self._what[1])
         self._watch_open, self._watch_refused = True, False
         self._failing_since, self._last_problem = None, ""
-        self._backoff = self._min_backoff
         self._set_synced(True)
 
     def _failed(self, exc: Exception) -> None:
