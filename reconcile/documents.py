@@ -203,8 +203,9 @@ class _Builder:
     def _error(self, event: Any, problem: str) -> DocumentError:
         return DocumentError(f"{self._name}: line {event.start_mark.line + 1}: {problem}")
 
-    def _quote(self, text: str) -> str:
-        return "" if self._secret else f" {text[:80]!r}"
+    def _key_name(self, key: str | int) -> str:
+        """Values are never quoted, as any file may hold a Secret. In a secret one, nor are keys."""
+        return "" if self._secret or isinstance(key, int) else f" {key[:80]!r}"
 
     def _node(self, event: Any, path: KeyPath) -> Any:
         if len(path) > MAX_DEPTH:
@@ -216,7 +217,7 @@ class _Builder:
         if isinstance(event, yaml.ScalarEvent):
             value = self._scalar(event, path)
         elif event.tag not in (None, "!", _TAG + "map", _TAG + "seq"):
-            raise self._error(event, f"the tag{self._quote(event.tag)} is not supported")
+            raise self._error(event, "custom tags are not supported")
         elif isinstance(event, yaml.MappingStartEvent):
             value = self._mapping(path)
         else:
@@ -240,7 +241,7 @@ class _Builder:
             if key in written:
                 raise self._error(
                     event,
-                    f"duplicate key{self._quote(key)}, first on line {written[key]}; "
+                    f"duplicate key{self._key_name(key)}, first on line {written[key]}; "
                     "remove one of the two",
                 )
             written[key] = self._document.lines[(*path, key)] = event.start_mark.line + 1
@@ -268,8 +269,7 @@ class _Builder:
         if event.anchor not in self._anchors:
             raise self._error(
                 event,
-                f"the alias{self._quote(event.anchor)} has no complete anchor before it; "
-                "quote text that starts with *",
+                "the alias has no complete anchor before it; quote text that starts with *",
             )
         return self._copy(self._anchors[event.anchor], event, depth)
 
@@ -309,7 +309,7 @@ class _Builder:
         if kind not in (*types, "null"):
             raise self._error(
                 event,
-                f"the tag{self._quote(event.tag)} is not supported; quote text that starts with !",
+                "custom tags are not supported; quote text that starts with !",
             )
         value = self._plain(event, path)
         if type(value) not in types.get(kind, (type(None),)):
@@ -329,9 +329,9 @@ class _Builder:
                 return int(text, 8)
             raise self._error(
                 event,
-                f"the number{self._quote(text)} has a leading zero, which YAML readers take for "
-                "octal or drop; quote it to keep it as text, or write it without the zero "
-                "(octal is written 0o…)",
+                f"the value{self._key_name(path[-1] if path else 0)} is a number with a leading "
+                "zero, which YAML readers take for octal or drop; quote it to keep it as text, "
+                "or write it without the zero (octal as 0o…)",
             )
         if _NOT_FINITE.fullmatch(text):
             raise self._error(event, "infinity and NaN are not JSON; quote them to keep the text")

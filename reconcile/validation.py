@@ -32,7 +32,8 @@ def validate(model: type[M], document: Document, name: str) -> M:
         else:
             cause = error["msg"].removeprefix("Value error, ")
         where = f"{dotted(path)}: " if path else ""
-        faults.append(f"{name}: line {document.line(path)}: {where}{cause}")
+        line = f"line {document.line(path)}: " if document.lines else ""
+        faults.append(f"{name}: {line}{where}{cause}")
     raise DocumentError("\n".join(faults))
 
 

@@ -1,0 +1,113 @@
+"""What a render is made from, once every reference is resolved."""
+
+import hashlib
+import json
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from api.v1alpha1 import CommonMetadata, Patch
+from reconcile.reader import Reader
+from reconcile.render.values import ValuesLayer
+from reconcile.source.pin import Pin
+from ssa.objects import Ref
+
+
+def digest(*parts: object) -> str:
+    """SHA-256, in hex, of plain data. Key order counts, as it does for a render."""
+    hashed = hashlib.sha256()
+    for part in parts:
+        data = part if isinstance(part, bytes) else json.dumps(part).encode()
+        hashed.update(b"%d:" % len(data))
+        hashed.update(data)
+    return hashed.hexdigest()
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """The cluster that a render is for. The Bundle's own has no name."""
+
+    kube_version: str
+    name: str = ""
+    group: str = ""
+    # The Bundle's identity on that cluster; the only way that runtime queries read.
+    reader: Reader | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Artifact:
+    """Pinned files."""
+
+    pin: Pin
+    # How messages name it, such as `GitRepository/apps/fleet`.
+    origin: str
+    # For a folder of the CLI's user: how far links may lead out of it, and whether paths may too.
+    root: Path | None = None
+    free_paths: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Overrides:
+    """What the CLI puts in the place of the cluster."""
+
+    # By the name of a source, the URL of a module or the name of an instance.
+    local: Mapping[str, Artifact] = field(default_factory=dict)
+    # Pins a Flux source without source-controller.
+    pin_source: Callable[[Ref], Awaitable[Pin]] | None = None
+    runtime_vars: Mapping[str, str] = field(default_factory=dict)
+    module_version: str | None = None
+    # Age identities, instead of those of spec.decryption.
+    identities: tuple[str, ...] = field(default=(), repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Values:
+    """One layer of values, with its identity."""
+
+    layer: ValuesLayer = field(repr=False)
+    digest: str
+    secrets: frozenset[str] = field(default=frozenset(), repr=False)
+    # Whether it can differ between clusters.
+    per_cluster: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class InstanceInputs:
+    name: str
+    namespace: str
+    artifact: Artifact
+    path: str = "."
+    package: str = "main"
+    expressions: tuple[str, ...] = ()
+    tags: Mapping[str, str] = field(default_factory=dict)
+    values: tuple[Values, ...] = ()
+    patches: tuple[Patch, ...] = ()
+    depends_on: tuple[str, ...] = ()
+
+    def identity(self) -> list[object]:
+        """All that decides this instance's render, except its values."""
+        pin = self.artifact.pin
+        return [
+            [self.name, self.namespace, self.depends_on],
+            [pin.key, pin.repository, pin.digest],
+            [self.path, self.package, self.expressions, sorted(self.tags.items())],
+            [patch.model_dump_json() for patch in self.patches],
+        ]
+
+
+@dataclass(frozen=True, slots=True)
+class Inputs:
+    bundle_name: str
+    instances: tuple[InstanceInputs, ...]
+    kube_version: str
+    common_metadata: CommonMetadata | None = None
+    module_version: str | None = None
+    # Equal fingerprints give equal renders.
+    fingerprint: str = ""
+    # The part that is the same on every cluster. It leaves out the modules of bundle files that
+    # read per-cluster variables, since those files may choose other modules for each cluster.
+    shared_fingerprint: str = ""
+    revision: str = ""
+    origin_revision: str = ""
+    source_revisions: Mapping[Ref, str] = field(default_factory=dict)
+    secrets: frozenset[str] = field(default=frozenset(), repr=False)

@@ -1,0 +1,289 @@
+"""Resolves all that a Bundle refers to into Inputs. Runs on every pass, so it works from caches."""
+
+import functools
+from collections.abc import Sequence
+from importlib import metadata
+
+from api.v1alpha1 import Bundle, Instance, Runtime
+from api.v1alpha1.names import CONTROLLER, Reason
+from reconcile.documents import DocumentError
+from reconcile.errors import ReconcileError, TerminalError
+from reconcile.inputs.cache import ContentCache
+from reconcile.inputs.model import (
+    Artifact,
+    Inputs,
+    InstanceInputs,
+    Overrides,
+    Target,
+    Values,
+    digest,
+)
+from reconcile.inputs.references import Access, References, SnapshotReader
+from reconcile.inputs.runtime import RuntimeReader
+from reconcile.inputs.timoni_files import FileSet, read_file_set
+from reconcile.inputs.values import ValuesReader
+from reconcile.masking import Masker
+from reconcile.policy import Policy, PolicyFile, Rules
+from reconcile.reader import Reader
+from reconcile.render.bundle_files import FileInstance
+from reconcile.render.cue import Cue
+from reconcile.render.module import ModuleRenderer
+from reconcile.render.values import ValuesLayer
+from reconcile.source.fetcher import Fetcher
+from reconcile.source.pin import Pin
+from ssa.client import Client
+from ssa.objects import Ref
+
+__all__ = ["Inputs", "Overrides", "Resolution", "Resolver", "Target"]
+
+_NO_POLICY = Policy(rules=[])
+_NO_RUNTIME = Runtime()
+_MAX_MESSAGE = 4000
+
+
+class Resolver:
+    """One for the process; it holds the caches."""
+
+    def __init__(
+        self,
+        fetcher: Fetcher,
+        cue: Cue,
+        modules: ModuleRenderer,
+        *,
+        policy: PolicyFile | None = None,
+        no_cross_namespace_refs: bool = False,
+    ) -> None:
+        self.cue = cue
+        self.modules = modules
+        self.cache = ContentCache()
+        self._fetcher = fetcher
+        self._policy = policy
+        self._no_cross_namespace_refs = no_cross_namespace_refs
+
+    def begin(
+        self,
+        bundle: Bundle,
+        reader: Reader,
+        *,
+        client: Client | None,
+        max_age: float,
+        overrides: Overrides | None = None,
+    ) -> "Resolution":
+        snapshot = SnapshotReader(reader)
+        access = Access(
+            self._fetcher,
+            snapshot,
+            client,
+            self._policy.current() if self._policy else _NO_POLICY,
+            self._no_cross_namespace_refs,
+            max_age,
+            overrides or Overrides(),
+        )
+        return Resolution(self, References(bundle, access))
+
+
+class Resolution:
+    """One pass over one Bundle. Each reference is followed once for all clusters."""
+
+    def __init__(self, resolver: Resolver, references: References) -> None:
+        self._resolver = resolver
+        self._references = references
+        self._failed = False
+
+    async def inputs(self, target: Target) -> Inputs:
+        """Raises ReconcileError, already masked, or ApiError if a reference cannot be read."""
+        job = _ClusterInputs(self._resolver, self._references, target)
+        try:
+            return await job.resolve()
+        except BaseException as exc:
+            self._failed = True
+            if not isinstance(exc, DocumentError | ReconcileError):
+                raise
+            message = Masker(job.secrets()).mask(str(exc))[:_MAX_MESSAGE]
+            if isinstance(exc, DocumentError):
+                raise TerminalError(Reason.BUILD_FAILED, message) from None
+            exc.message, exc.args = message, (message,)
+            raise exc from None
+
+    async def finish(self) -> None:
+        """Remove the verifying OCIRepositories that this pass had no use for."""
+        # After a failure it is not known which ones the remaining instances need.
+        if not self._failed and (verified := self._references.verified):
+            await verified.remove_unused()
+
+
+class _ClusterInputs:
+    def __init__(self, resolver: Resolver, references: References, target: Target) -> None:
+        self._resolver = resolver
+        self._references = references
+        self._target = target
+        self._bundle = references.bundle
+        self._runtime = RuntimeReader(references, resolver.cue, resolver.cache, target)
+        self._values = ValuesReader(references, resolver.cache, self._runtime.variables)
+        self._sources: dict[Ref, Artifact] = {}
+        self._file_sets: list[FileSet] = []
+        self._instances: list[InstanceInputs] = []
+
+    def secrets(self) -> frozenset[str]:
+        return frozenset(self._runtime.variables.secrets).union(
+            *(files.secrets for files in self._file_sets),
+            *(values.secrets for instance in self._instances for values in instance.values),
+        )
+
+    async def resolve(self) -> Inputs:
+        spec = self._bundle.spec
+        runtime = spec.runtime or _NO_RUNTIME
+        runtime_files = await self._files(runtime.files) if runtime.files else None
+        await self._runtime.read(runtime, runtime_files)
+        name, same_modules = self._bundle.name, True
+        if spec.files:
+            files = await self._files(spec.files)
+            name = await self._from_files(files)
+            per_cluster = files.variable_names & self._runtime.variables.per_cluster
+            same_modules = not (spec.clusters and per_cluster)
+        for instance in spec.instances or ():
+            self._instances.append(await self._inline(instance))
+        return await self._inputs(name, same_modules)
+
+    def _source_ref(self) -> Ref:
+        source = self._bundle.spec.source_ref
+        assert source
+        return self._references.source_ref(source.kind, source.namespace, source.name)
+
+    async def _files(self, paths: Sequence[str]) -> FileSet:
+        ref = self._source_ref()
+        artifact = self._sources[ref] = await self._references.files(ref)
+        files = await read_file_set(self._references, self._resolver.cache, artifact, paths)
+        self._file_sets.append(files)
+        return files
+
+    async def _inline(self, instance: Instance) -> InstanceInputs:
+        module, references = instance.module, self._references
+        if source := module.source_ref:
+            ref = references.source_ref(source.kind, source.namespace, source.name)
+            artifact, rules = await references.source_module(ref, instance.name)
+            self._sources[ref] = artifact
+        else:
+            assert module.url
+            artifact, rules = await references.registry_module(
+                module.url, module.version, module.digest, instance.name
+            )
+        inputs = InstanceInputs(
+            instance.name,
+            instance.namespace or self._bundle.spec.target_namespace or self._bundle.namespace,
+            artifact,
+            module.path,
+            module.package,
+            tuple(module.expressions or ()),
+            module.tags or {},
+            await self._values.read(instance),
+            tuple(instance.patches),
+            tuple(instance.depends_on),
+        )
+        await self._enforce(rules, inputs)
+        return inputs
+
+    async def _from_files(self, files: FileSet) -> str:
+        resolver, variables = self._resolver, self._runtime.variables
+        bundle, digests = await files.bundle(resolver.cue, resolver.cache, variables.values)
+        origin = ", ".join(source.path for source in files.sources)
+        secret = bool(files.secrets) or any(
+            variables.values.get(name) in variables.secrets for name in files.variable_names
+        )
+        for instance, values_digest in zip(bundle.instances, digests, strict=True):
+            artifact, path, rules = await self._file_module(instance)
+            layers = Values(ValuesLayer(origin, instance.values, secret), values_digest)
+            inputs = InstanceInputs(
+                instance.name, instance.namespace, artifact, path, values=(layers,)
+            )
+            await self._enforce(rules, inputs)
+            self._instances.append(inputs)
+        return bundle.name
+
+    async def _file_module(self, instance: FileInstance) -> tuple[Artifact, str, Rules]:
+        references = self._references
+        if instance.url.startswith("file://"):
+            if local := references.access.overrides.local.get(instance.name):
+                return local, ".", Rules()
+            artifact, rules = await references.source_module(self._source_ref(), instance.name)
+            return artifact, instance.url.removeprefix("file://"), rules
+        artifact, rules = await references.registry_module(
+            instance.url, instance.version, instance.digest, instance.name
+        )
+        return artifact, ".", rules
+
+    async def _enforce(self, rules: Rules, instance: InstanceInputs) -> None:
+        if not rules:
+            return
+        subject = f"instance {instance.name}"
+        common = self._bundle.spec.common_metadata
+        if instance.patches:
+            rules.check_patches(subject, "patches")
+        if common and (common.labels or common.annotations):
+            rules.check_patches(subject, "spec.commonMetadata, which patches every object,")
+        if instance.expressions:
+            rules.check_expressions(subject)
+        if rules.limits_values:
+            rules.check_values(((tag,) for tag in instance.tags), subject, "module.tags")
+            for values in instance.values:
+                rules.check_values(await self._paths(values), subject, values.layer.origin)
+
+    async def _paths(self, values: Values) -> list[tuple[str, ...]]:
+        async def make() -> tuple[list[tuple[str, ...]], int]:
+            paths = await self._resolver.modules.value_paths(values.layer)
+            return paths, 200 * len(paths)
+
+        return await self._resolver.cache.get(digest("paths", values.digest), make)
+
+    async def _inputs(self, name: str, same_modules: bool) -> Inputs:
+        spec, instances = self._bundle.spec, self._instances
+        module_version = self._references.access.overrides.module_version
+        common = spec.common_metadata
+        base = [
+            _own_version(),
+            await self._resolver.cue.version(),
+            module_version,
+            common and [sorted(common.labels.items()), sorted(common.annotations.items())],
+        ]
+        modules = [instance.identity() for instance in instances]
+        values = [[v.digest for v in instance.values] for instance in instances]
+        shared: list[object] = [files.digest for files in self._file_sets]
+        if spec.runtime:
+            shared.append(spec.runtime.model_dump_json())
+        if not spec.files:
+            shared += ([v.digest for v in i.values if not v.per_cluster] for i in instances)
+            shared += (
+                [e.model_dump_json() for e in i.values_from if e.kind == "Runtime"]
+                for i in spec.instances or ()
+            )
+        sources = self._sources | self._values.sources
+        artifacts = [f.artifact for f in self._file_sets] + [i.artifact for i in instances]
+        pins = [artifact.pin for artifact in (*artifacts, *sources.values())]
+        return Inputs(
+            name,
+            tuple(instances),
+            self._target.kube_version,
+            common,
+            module_version,
+            fingerprint=digest([base, name, self._target.kube_version, modules, values]),
+            shared_fingerprint=digest([base, modules if same_modules else None, shared]),
+            revision=summarize(pins),
+            origin_revision=next((pin.origin_revision for pin in pins if pin.origin_revision), ""),
+            source_revisions={ref: artifact.pin.revision for ref, artifact in sources.items()},
+            secrets=self.secrets(),
+        )
+
+
+def summarize(pins: Sequence[Pin]) -> str:
+    """One pin's revision. For several, the first few names and a digest of all, in Flux's form."""
+    revisions = list(dict.fromkeys(pin.revision for pin in pins))
+    if len(revisions) <= 1:
+        return "".join(revisions)
+    names = [r.rpartition("@")[0][:40] or r.rpartition(":")[2][:8] for r in revisions]
+    more = [f"{len(names) - 3}-more"] if len(names) > 3 else []
+    return f"{'+'.join([*names[:3], *more])}@sha256:{digest(revisions)}"
+
+
+@functools.cache
+def _own_version() -> str:
+    return metadata.version(CONTROLLER)

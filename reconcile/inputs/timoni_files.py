@@ -1,0 +1,95 @@
+"""Reads a Bundle's `files` and `runtime.files`, and evaluates them once for each content."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from api.v1alpha1.names import Reason
+from reconcile.documents import DocumentError, decode_text
+from reconcile.errors import RetryableError
+from reconcile.inputs.cache import ContentCache
+from reconcile.inputs.files import (
+    DATA_SUFFIXES,
+    File,
+    looks_encrypted,
+    read_data,
+    read_file,
+    read_packages,
+)
+from reconcile.inputs.model import Artifact, digest
+from reconcile.inputs.references import References
+from reconcile.render import bundle_files
+from reconcile.render.bundle_files import FileBundle, Source
+from reconcile.render.cue import Cue
+
+
+@dataclass(frozen=True, slots=True)
+class FileSet:
+    """Files that are unified."""
+
+    artifact: Artifact
+    sources: tuple[Source, ...]
+    # Of the content, the keys that opened it, and the packages that it may import.
+    digest: str
+
+    @property
+    def secrets(self) -> frozenset[str]:
+        return frozenset().union(*(source.secrets for source in self.sources))
+
+    @property
+    def variable_names(self) -> set[str]:
+        return {attribute.name for source in self.sources for attribute in source.attributes}
+
+    async def bundle(
+        self, cue: Cue, cache: ContentCache, variables: Mapping[str, str]
+    ) -> tuple[FileBundle, tuple[str, ...]]:
+        """The bundle, and a digest of each instance's values."""
+        used = {name: variables[name] for name in sorted(self.variable_names & set(variables))}
+
+        async def make() -> tuple[tuple[FileBundle, tuple[str, ...]], int]:
+            packages = await self._packages()
+            bundle, size = await bundle_files.evaluate_bundle(cue, self.sources, used, packages)
+            return (bundle, tuple(digest(repr(i.values)) for i in bundle.instances)), 4 * size
+
+        return await cache.get(digest("bundle", self.digest, used), make)
+
+    async def runtime(self, cue: Cue) -> Any:
+        return await bundle_files.evaluate_runtime(cue, self.sources, await self._packages())
+
+    async def _packages(self) -> dict[str, bytes]:
+        importer = next((source for source in self.sources if source.has_imports), None)
+        return await read_packages(self.artifact, importer.path) if importer else {}
+
+
+async def read_file_set(
+    references: References, cache: ContentCache, artifact: Artifact, paths: Sequence[str]
+) -> FileSet:
+    keys, sources = [], []
+    for path in paths:
+        if (file := await read_file(cache, artifact, path)) is None:
+            message = f"{artifact.origin} has no file {path} at {artifact.pin.revision}"
+            raise RetryableError(Reason.ARTIFACT_FAILED, message)
+        identities = await references.identities() if file.may_be_encrypted else None
+        keys.append(digest("source", path, file.digest, identities))
+        sources.append(await _source(cache, keys[-1], path, file, identities))
+    imported = artifact.pin.key if any(source.has_imports for source in sources) else ""
+    return FileSet(artifact, tuple(sources), digest(keys, imported))
+
+
+async def _source(
+    cache: ContentCache, key: str, path: str, file: File, identities: list[str] | None
+) -> Source:
+    def convert() -> tuple[Source, int]:
+        if path.lower().endswith(DATA_SUFFIXES):
+            documents, secrets = read_data(file, identities)
+            source = bundle_files.data_source(path, documents, secrets or frozenset())
+        elif not path.lower().endswith(".cue"):
+            raise DocumentError(f"{file.name}: the name must end in .cue, .yaml, .yml or .json")
+        elif looks_encrypted(file):
+            raise DocumentError(f"{file.name} is encrypted; only YAML and JSON can be decrypted")
+        else:
+            source = bundle_files.cue_source(path, decode_text(file.data, file.name))
+        return source, len(source.text)
+
+    return await cache.get(key, lambda: asyncio.to_thread(convert))

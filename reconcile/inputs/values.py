@@ -1,0 +1,217 @@
+"""Turns `values` and `valuesFrom` into layers of values."""
+
+import asyncio
+import base64
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from api.v1alpha1 import Instance, ValuesFrom
+from api.v1alpha1.names import Reason
+from reconcile.documents import DocumentError, decode_text, suggestion
+from reconcile.errors import RetryableError, TerminalError
+from reconcile.inputs.cache import ContentCache
+from reconcile.inputs.files import DATA_SUFFIXES, File, looks_encrypted, read_data, read_file
+from reconcile.inputs.model import Artifact, Values, digest
+from reconcile.inputs.references import References
+from reconcile.inputs.runtime import Variables
+from reconcile.masking import leaves
+from reconcile.render.cuelex import CueSyntaxError, secret_literals, tokenize
+from reconcile.render.values import ValuesLayer
+from reconcile.valuepath import parse_path
+from ssa.objects import Object, Ref
+
+_DEFAULT_KEYS = ("values.cue", "values.yaml")
+_IMAGE_API = "image.toolkit.fluxcd.io/v1"
+
+
+class _AbsentError(Exception):
+    """What an entry names does not exist: the only failure that `optional` forgives."""
+
+
+class ValuesReader:
+    """Resolves the values of a Bundle's instances for one cluster."""
+
+    def __init__(self, references: References, cache: ContentCache, variables: Variables) -> None:
+        self._references = references
+        self._cache = cache
+        self._variables = variables
+        self.sources: dict[Ref, Artifact] = {}
+
+    async def read(self, instance: Instance) -> tuple[Values, ...]:
+        found: list[Values] = []
+        for index, entry in enumerate(instance.values_from):
+            subject = f"instance {instance.name}: valuesFrom[{index}]"
+            try:
+                path = parse_path(entry.target_path) if entry.target_path else None
+            except ValueError as exc:
+                raise TerminalError(Reason.INVALID_SPEC, f"{subject}: targetPath {exc}") from None
+            try:
+                found += await self._entry(entry, path)
+            except _AbsentError as exc:
+                if not entry.optional:
+                    raise RetryableError(Reason.BUILD_FAILED, f"{subject}: {exc}") from None
+            except DocumentError as exc:
+                raise TerminalError(Reason.BUILD_FAILED, f"{subject}: {exc}") from None
+        if instance.values:
+            # Key order shows in checksums. The API server sorts keys, so the CLI must do so too.
+            values = _sorted(instance.values)
+            found.append(Values(ValuesLayer("the Bundle's values", values), digest(values)))
+        return tuple(found)
+
+    async def _entry(self, entry: ValuesFrom, path: tuple[str, ...] | None) -> Sequence[Values]:
+        if entry.kind == "Runtime":
+            assert path
+            return [self._variable(entry.name, path)]
+        if entry.kind == "ImagePolicy":
+            assert path
+            return [await self._image(entry, path)]
+        secret = entry.kind == "Secret"
+        file = await (self._source_file(entry) if entry.path else self._key(entry))
+        identities = await self._references.identities() if file.may_be_encrypted else None
+
+        async def make() -> tuple[Sequence[Values], int]:
+            if path:
+                return [await asyncio.to_thread(_verbatim, file, path, identities, secret)], size
+            return await asyncio.to_thread(file_values, file, identities, secret=secret), 4 * size
+
+        size = len(file.data)
+        key = digest("values", file.name, file.digest, path, identities, secret)
+        return await self._cache.get(key, make)
+
+    def _variable(self, name: str, path: tuple[str, ...]) -> Values:
+        variables = self._variables
+        if name not in variables.values:
+            raise _AbsentError(
+                f"the runtime variable {name} is not set; set it in spec.runtime"
+                + suggestion(name, variables.values)
+            )
+        text = variables.values[name]
+        secret = text in variables.secrets
+        return _at(path, text, f"runtime variable {name}", secret, name in variables.per_cluster)
+
+    async def _image(self, entry: ValuesFrom, path: tuple[str, ...]) -> Values:
+        namespace = self._references.namespace(entry.namespace, f"ImagePolicy {entry.name}")
+        ref = Ref.to(_IMAGE_API, "ImagePolicy", namespace, entry.name)
+        latest = ((await self._get(ref)).get("status") or {}).get("latestRef") or {}
+        if not (latest.get("name") and latest.get("tag")):
+            # Not forgiven: falling back to the module's default would roll out another image.
+            message = f"{ref} has not selected an image yet; see its status"
+            raise RetryableError(Reason.BUILD_FAILED, message)
+        field = entry.field or "tag"
+        if field == "ref":
+            text = f"{latest['name']}:{latest['tag']}"
+            text += f"@{latest['digest']}" if latest.get("digest") else ""
+        elif not (text := latest.get(field, "")):
+            message = f"{ref} reports no digest; set its spec.digestReflectionPolicy"
+            raise RetryableError(Reason.BUILD_FAILED, message)
+        return _at(path, text, str(ref))
+
+    async def _key(self, entry: ValuesFrom) -> File:
+        ref = Ref.to("v1", entry.kind, self._references.bundle.namespace, entry.name)
+        obj = await self._get(ref)
+        text: dict[str, str] = {} if entry.kind == "Secret" else obj.get("data") or {}
+        encoded = obj.get("data" if entry.kind == "Secret" else "binaryData") or {}
+        wanted = (entry.values_key,) if entry.values_key else _DEFAULT_KEYS
+        key = next((key for key in wanted if key in text or key in encoded), None)
+        if key is None:
+            hint = suggestion(wanted[-1], [*text, *encoded])
+            raise _AbsentError(f"{ref} has no key {' or '.join(wanted)}{hint}")
+        data = text[key].encode() if key in text else base64.b64decode(encoded[key] or "")
+        return File(f"{ref} key {key}", data, digest(data))
+
+    async def _source_file(self, entry: ValuesFrom) -> File:
+        assert entry.path
+        ref = self._references.source_ref(entry.kind, entry.namespace, entry.name)
+        if entry.optional and not await self._references.source_exists(ref):
+            raise _AbsentError(f"{ref} does not exist")
+        artifact = self.sources[ref] = await self._references.files(ref)
+        if (file := await read_file(self._cache, artifact, entry.path)) is None:
+            raise _AbsentError(f"{ref} has no file {entry.path} at {artifact.pin.revision}")
+        return file
+
+    async def _get(self, ref: Ref) -> Object:
+        if (obj := await self._references.reader.get(ref)) is None:
+            raise _AbsentError(f"{ref} does not exist; create it, or mark the entry optional")
+        return obj
+
+
+def _sorted(data: Any) -> Any:
+    if isinstance(data, dict):
+        return {key: _sorted(data[key]) for key in sorted(data)}
+    return [_sorted(item) for item in data] if isinstance(data, list) else data
+
+
+def _at(
+    path: tuple[str, ...], text: str, origin: str, secret: bool = False, per_cluster: bool = False
+) -> Values:
+    content: Any = text
+    for key in reversed(path):
+        content = {key: content}
+    secrets = frozenset([text] if secret else ())
+    return Values(
+        ValuesLayer(origin, content, secret), digest(content, secret), secrets, per_cluster
+    )
+
+
+def _verbatim(
+    file: File, path: tuple[str, ...], identities: Sequence[str] | None, secret: bool
+) -> Values:
+    if identities is not None and looks_encrypted(file):
+        # sops wraps a file that is neither YAML nor JSON in a single field.
+        content = read_data(file, identities)[0][0].value
+        if list(content) != ["data"] or not isinstance(content["data"], str):
+            raise DocumentError(
+                f"{file.name} is an encrypted document, not one string; remove targetPath, "
+                "or encrypt it with --input-type binary"
+            )
+        return _at(path, content["data"], file.name, secret=True)
+    try:
+        return _at(path, file.data.decode(), file.name, secret)
+    except UnicodeDecodeError:
+        raise DocumentError(
+            f"{file.name} is not UTF-8 text, and targetPath sets a string; "
+            "save it as UTF-8, or store it in base64"
+        ) from None
+
+
+def file_values(
+    file: File, identities: Sequence[str] | None = None, *, secret: bool = False
+) -> list[Values]:
+    """The layers in a CUE, YAML or JSON file: one for each document, none if it is empty."""
+    name = file.name.lower()
+    if name.endswith(".cue"):
+        return _cue_values(file, secret)
+    if not name.endswith(DATA_SUFFIXES) and " key " not in name:
+        raise DocumentError(f"{file.name}: a values file must end in .cue, .yaml, .yml or .json")
+    documents, decrypted = read_data(file, identities, secret=secret)
+    found = []
+    for index, document in enumerate(documents):
+        content = document.value
+        if isinstance(content, dict) and list(content) == ["values"]:
+            inner = content["values"]
+            content = inner or {} if inner is None or isinstance(inner, dict) else content
+        if not isinstance(content, dict):
+            raise DocumentError(
+                f"{file.name}: line {document.line(())}: values must be a mapping of names to "
+                "values; to use the whole content as one string, set targetPath"
+            )
+        secrets = frozenset(leaves(content)) if secret else decrypted or frozenset()
+        hidden = secret or decrypted is not None
+        layer = ValuesLayer(file.name, content, hidden)
+        found.append(Values(layer, digest(file.digest, index, hidden), secrets))
+    return found
+
+
+def _cue_values(file: File, secret: bool) -> list[Values]:
+    if looks_encrypted(file):
+        raise DocumentError(f"{file.name} is encrypted; only YAML and JSON files can be decrypted")
+    text = decode_text(file.data, file.name)
+    try:
+        tokens = tokenize(text)
+    except CueSyntaxError as exc:
+        raise DocumentError(f"{file.name}: {exc}") from None
+    if re.fullmatch(r"(package \S+)?", " ".join(token.text for token in tokens[:3])):
+        return []
+    secrets = frozenset(secret_literals(tokens) if secret else ())
+    return [Values(ValuesLayer(file.name, text, secret), digest(file.digest, secret), secrets)]
