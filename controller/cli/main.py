@@ -9,6 +9,7 @@ import sys
 import typer
 
 from controller.cli import terminal
+from controller.cli.build import build
 from controller.cli.errors import UserError, explanation
 from controller.cli.install import install
 from controller.cli.uninstall import uninstall
@@ -29,6 +30,7 @@ def _root() -> None:
     """Deliver Timoni modules and bundles with Flux, and see and steer what is delivered."""
 
 
+app.command()(build)
 app.command()(install)
 app.command()(uninstall)
 app.command()(version)

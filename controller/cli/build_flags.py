@@ -1,0 +1,134 @@
+"""The flags that say what to render, shared by every command that renders."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+DEFAULT_KUBE_VERSION = "1.36.3"
+
+
+def _option(*names: str, metavar: str, help: str, **more: Any) -> Any:
+    return typer.Option(*names, metavar=metavar, help=help, show_default=False, **more)
+
+
+Files = Annotated[
+    list[Path] | None,
+    _option(
+        "--file",
+        "-f",
+        metavar="FILE",
+        help="Bundle manifests with the objects that they refer to, or Timoni bundle files. "
+        "Repeatable; - reads stdin.",
+    ),
+]
+RuntimeFiles = Annotated[
+    list[Path] | None,
+    _option("--runtime", "-r", metavar="FILE", help="Runtime file for Timoni bundle files."),
+]
+RuntimeVars = Annotated[
+    list[str] | None,
+    _option("--runtime-var", metavar="K=V", help="Sets a runtime variable, over any query."),
+]
+Sources = Annotated[
+    list[str] | None,
+    _option(
+        "--source",
+        metavar="NAME=DIR",
+        help="Uses a folder for a Flux source, a module URL or an instance's module.",
+    ),
+]
+ClusterName = Annotated[
+    str | None,
+    _option("--cluster", metavar="NAME", help="Cluster of spec.clusters or of the runtime file."),
+]
+Name = Annotated[
+    str | None,
+    _option("--name", metavar="NAME", help="With DIR: the instance's name. Defaults to DIR's."),
+]
+ValuesFiles = Annotated[
+    list[Path] | None,
+    _option("--values", metavar="FILE", help="With DIR: values in CUE, YAML or JSON. Repeatable."),
+]
+Package = Annotated[
+    str | None, _option("--package", metavar="NAME", help="With DIR: the CUE package, if not main.")
+]
+Expressions = Annotated[
+    list[str] | None,
+    _option("--expression", "-e", metavar="CUE", help="With DIR: a stage of a plain CUE package."),
+]
+Tags = Annotated[
+    list[str] | None,
+    _option("--tag", "-t", metavar="K=V", help="With --expression: a value for a @tag attribute."),
+]
+ModuleVersion = Annotated[
+    str | None,
+    _option(
+        "--module-version",
+        metavar="VERSION",
+        help="Version that the modules see. Defaults to the artifact's, or 0.0.0-devel.",
+    ),
+]
+KubeVersion = Annotated[
+    str | None,
+    _option(
+        "--kube-version",
+        metavar="VERSION",
+        help=f"Kubernetes version that the modules see. Offline, {DEFAULT_KUBE_VERSION}.",
+    ),
+]
+Root = Annotated[
+    Path | None,
+    _option(
+        "--root",
+        metavar="DIR",
+        help="Folder that links and file:// URLs may not leave. For a module, it defaults to "
+        "its Git repository.",
+    ),
+]
+RegistryInsecure = Annotated[
+    bool, typer.Option("--registry-insecure", help="Allows plain HTTP for Timoni bundle files.")
+]
+AgeKeyFile = Annotated[
+    Path | None,
+    _option(
+        "--age-key-file",
+        metavar="FILE",
+        help="Age identities for files encrypted with SOPS.",
+        envvar="SOPS_AGE_KEY_FILE",
+    ),
+]
+CueProgram = Annotated[
+    Path | None,
+    _option("--cue", metavar="PATH", help="The cue program. Defaults to the one on PATH."),
+]
+CueRegistry = Annotated[
+    str | None,
+    _option(
+        "--cue-registry", metavar="REGISTRY", help="Where CUE dependencies resolve; none if unset."
+    ),
+]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class BuildFlags:
+    directory: Path | None = None
+    files: list[Path] | None = None
+    namespace: str | None = None
+    runtime_files: list[Path] | None = None
+    runtime_vars: list[str] | None = None
+    sources: list[str] | None = None
+    cluster: str | None = None
+    name: str | None = None
+    values: list[Path] | None = None
+    package: str | None = None
+    expressions: list[str] | None = None
+    tags: list[str] | None = None
+    module_version: str | None = None
+    kube_version: str | None = None
+    root: Path | None = None
+    registry_insecure: bool = False
+    age_key_file: Path | None = None
+    cue: Path | None = None
+    cue_registry: str | None = None

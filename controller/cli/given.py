@@ -1,0 +1,153 @@
+"""Sorts the files given with -f into Bundles, the objects they refer to, and Timoni's own files."""
+
+import base64
+import sys
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from api.v1alpha1 import Bundle
+from api.v1alpha1.names import GROUP, KIND
+from controller.cli import terminal
+from controller.cli.errors import UserError
+from reconcile.documents import Document, DocumentError, decode_text, locate_documents
+from reconcile.reader import Reader
+from reconcile.validation import dotted, validate
+from ssa.objects import Object, Ref
+
+_MANIFEST_FIELDS = {"apiVersion", "kind", "metadata", "spec"}
+
+
+@dataclass(slots=True)
+class Given:
+    """Also a Reader: an object in the files hides the one in the cluster."""
+
+    namespace: str
+    cluster: Reader | None = None
+    bundles: list[Bundle] = field(default_factory=list)
+    timoni_files: list[Path] = field(default_factory=list)
+    objects: dict[Ref, Object] = field(default_factory=dict)
+
+    async def get(self, ref: Ref) -> Object | None:
+        # With no discovery, an object without a namespace may be cluster-scoped or in the default.
+        obj = self.objects.get(ref)
+        if obj is None and ref.namespace == self.namespace:
+            obj = self.objects.get(replace(ref, namespace=""))
+        if obj is None:
+            return await self.cluster.get(ref) if self.cluster else None
+        if "sops" in obj:
+            raise UserError(f"{ref} is encrypted with SOPS; pass it through `sops decrypt` first")
+        return (
+            {**obj, "metadata": {**obj["metadata"], "namespace": ref.namespace}}
+            if ref.namespace
+            else obj
+        )
+
+    def add(self, path: Path, scratch: Path) -> None:
+        """Read one file. Timoni files on stdin are saved in `scratch`."""
+        if str(path) == "-":
+            path, name = _save_stdin(scratch), "stdin"
+        else:
+            name = str(path)
+        data = path.read_bytes()
+        documents = [] if path.suffix.lower() == ".cue" else locate_documents(data, name)
+        manifests = [d for d in documents if not _is_timoni(d)]
+        if path.suffix.lower() == ".cue" or (documents and not manifests):
+            self.timoni_files.append(path)
+            return
+        for document in documents:
+            self._add_document(document, name)
+
+    def _add_document(self, document: Document, name: str) -> None:
+        obj = document.value
+        where = f"{name}: line {document.line(())}"
+        if not isinstance(obj, dict) or not all(
+            isinstance(obj.get(key), str) for key in ("apiVersion", "kind")
+        ):
+            raise DocumentError(f"{where}: expected an object with apiVersion and kind")
+        if obj["kind"] == "List" and isinstance(obj.get("items"), list):
+            for index, item in enumerate(obj["items"]):
+                self._add_document(_item(document, index, item), name)
+            return
+        if obj["apiVersion"].partition("/")[0] == GROUP or _resembles_bundle(obj):
+            obj = self._add_bundle(document, name)
+        meta = obj.get("metadata")
+        if not isinstance(meta, dict) or not isinstance(meta.get("name"), str):
+            # Such as a kustomization.yaml; nothing can refer to it.
+            return
+        if not isinstance(meta.get("namespace") or "", str):
+            raise DocumentError(f"{where}: metadata.namespace must be a string; put it in quotes")
+        if (ref := Ref.of(obj)) in self.objects:
+            raise DocumentError(f"{where}: {ref} is given twice")
+        is_data = ref.group == "" and ref.kind in ("ConfigMap", "Secret")
+        self.objects[ref] = _as_stored(document, name) if is_data else obj
+
+    def _add_bundle(self, document: Document, name: str) -> Object:
+        obj: Object = document.value
+        if isinstance(meta := obj.get("metadata"), dict) and not meta.get("namespace"):
+            meta["namespace"] = self.namespace
+        self.bundles.append(validate(Bundle, document, name))
+        for path in document.old_booleans:
+            if "values" in path:
+                terminal.warning(
+                    f"{name}: line {document.line(path)}: {dotted(path)} is text here, but "
+                    "kubectl would send a boolean; quote it, or write true or false"
+                )
+        return obj
+
+
+def _save_stdin(scratch: Path) -> Path:
+    data = sys.stdin.buffer.read()
+    lines = [line for line in decode_text(data, "stdin").splitlines() if line.strip()]
+    is_cue = any(line.startswith(("//", "package ", "import ", "bundle: {")) for line in lines)
+    path = scratch / ("stdin.cue" if is_cue else "stdin.yaml")
+    path.write_bytes(data)
+    return path
+
+
+def _is_timoni(document: Document) -> bool:
+    value = document.value
+    return isinstance(value, dict) and ("bundle" in value or not _MANIFEST_FIELDS & set(value))
+
+
+def _resembles_bundle(obj: Object) -> bool:
+    """A Bundle whose group is misspelt, as opposed to another project's kind of that name."""
+    spec = obj.get("spec")
+    return (
+        obj["kind"] == KIND and isinstance(spec, dict) and bool({"instances", "files"} & set(spec))
+    )
+
+
+def _item(document: Document, index: int, value: object) -> Document:
+    prefix = ("items", index)
+    lines = {path[2:]: line for path, line in document.lines.items() if path[:2] == prefix}
+    return Document(value, lines, [p[2:] for p in document.old_booleans if p[:2] == prefix])
+
+
+def _as_stored(document: Document, name: str) -> Object:
+    """A ConfigMap or Secret as the API server would return it."""
+    obj: Object = dict(document.value)
+    encoded = "data" if obj["kind"] == "Secret" else "binaryData"
+    for section in ("data", "binaryData", "stringData"):
+        entries = obj.get(section) or {}
+        if not isinstance(entries, dict):
+            raise DocumentError(
+                f"{name}: line {document.line((section,))}: {section} must be a mapping"
+            )
+        for key, value in entries.items():
+            where = f"{name}: line {document.line((section, key))}: {section}.{key}"
+            if not isinstance(value, str):
+                raise DocumentError(f"{where} must be a string; put it in quotes, or after |")
+            if section == encoded and "sops" not in obj and not _is_base64(value):
+                raise DocumentError(f"{where} is not base64")
+    if obj["kind"] == "Secret" and (plain := obj.pop("stringData", None)):
+        added = {key: base64.b64encode(text.encode()).decode() for key, text in plain.items()}
+        obj["data"] = (obj.get("data") or {}) | added
+    return obj
+
+
+def _is_base64(text: str) -> bool:
+    try:
+        base64.b64decode("".join(text.splitlines()), validate=True)
+    except ValueError:
+        return False
+    return True
