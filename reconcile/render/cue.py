@@ -54,13 +54,12 @@ class Slot:
         self.stop = threading.Event()
         self.last_cpu_seconds = 0.0
 
-    def run_in(self, folder: Path, args: Sequence[str], limits: Limits | None = None) -> bytes:
+    def run_in(self, folder: Path, args: Sequence[str]) -> bytes:
         cue = self._cue
-        limits = limits or cue.limits
         if self.stop.is_set():
             raise CueLimitError("cue was cancelled")
         result = run_child(
-            [str(cue.program), *args], folder, cue.environment(limits), limits, self.stop
+            [str(cue.program), *args], folder, cue.environment(), cue.limits, self.stop
         )
         self.last_cpu_seconds = result.cpu_seconds
         return _output(result, folder)
@@ -141,7 +140,7 @@ class Cue:
                 f"cannot run cue: {cause}; check {self.program} and the work directory"
             ) from exc
 
-    def environment(self, limits: Limits) -> dict[str, str]:
+    def environment(self) -> dict[str, str]:
         root = self.scratch.root()
         env = {
             "CUE_REGISTRY": self.registry or "none",
@@ -150,7 +149,7 @@ class Cue:
             # Evaluation uses one thread, and most renders end before a collection would pay.
             "GOMAXPROCS": "1",
             "GOGC": "800",
-            "GOMEMLIMIT": f"{limits.memory_bytes * 3 // 4 // MIB}MiB",
+            "GOMEMLIMIT": f"{self.limits.memory_bytes * 3 // 4 // MIB}MiB",
             "GOTRACEBACK": "none",
         }
         if self.registry:

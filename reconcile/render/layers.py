@@ -6,6 +6,7 @@ from typing import Any
 from reconcile.render import printed
 from reconcile.render.cue import Cue, CueError, CueLimitError, Slot
 from reconcile.render.diagnosis import summarize, summarize_secret
+from reconcile.render.keyorder import mark_split_structs
 from reconcile.render.memo import Memo
 from reconcile.render.scan import without_build_constraints
 from reconcile.render.values import Loaded, ValuesError, ValuesLayer, as_tree
@@ -48,7 +49,7 @@ class LayerLoader:
 
         def run(slot: Slot) -> tuple[Any, int]:
             output = slot.run(["eval", name, *flags], {name: without_build_constraints(source)})
-            return printed.parse(output.decode()), len(output)
+            return mark_split_structs(printed.parse(output.decode()), source), len(output)
 
         key = (hashlib.sha256(source.encode()).digest(), name, flags)
         return (await self._files.get(key, lambda: self._cue.call(run)))[0]

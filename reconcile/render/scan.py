@@ -39,7 +39,7 @@ def find_tags(source: str) -> list[Tag]:
 
 
 def without_build_constraints(source: str) -> str:
-    """Drop `@if` and `@ignore`, which Timoni disregards in values files. Lines keep their numbers."""
+    """Drop `@if` and `@ignore`, which Timoni disregards in values files. No line moves."""
     if "@i" not in source:
         return source
     code = code_only(source)

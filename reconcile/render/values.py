@@ -1,15 +1,12 @@
-"""Layers of values, merged by Timoni's rules and in Timoni's key order.
+"""Layers of values, merged by Timoni's rules."""
 
-Key order matters: modules hash their configuration into names and checksums.
-"""
-
-import heapq
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from reconcile.render.keyorder import merged_keys, unified_twice
 from reconcile.render.literal import quote, to_cue
 from reconcile.render.printed import Decimal, Expression
 
@@ -74,12 +71,8 @@ class _Clash(Exception):
 def _merge(over: Any, base: Any, path: ValuePath) -> Any:
     if isinstance(base, dict) and base:
         if isinstance(over, dict):
-            return {
-                key: _merge(over[key], base[key], (*path, key))
-                if key in over and key in base
-                else over.get(key, base.get(key))
-                for key in _key_order(over, base, nested=bool(path))
-            }
+            keys = merged_keys(over, base, nested=bool(path))
+            return {key: _merge_field(over, base, (*path, key), key) for key in keys}
         if type(over) is Expression:
             return Expression(f"({over.text}) & {print_values(base)[0]}")
         raise _Clash(path, f"is {_kind(over)}, which cannot replace the struct from @")
@@ -93,22 +86,15 @@ def _merge(over: Any, base: Any, path: ValuePath) -> Any:
                 "Timoni merges lists by index and cannot lengthen one, so set it in one place only",
             )
         return [_merge(item, base[i], (*path, i)) for i, item in enumerate(over)]
-    return over
+    return unified_twice(over) if path else over
 
 
-def _key_order(over: dict[str, Any], base: dict[str, Any], *, nested: bool) -> list[str]:
-    """The order in which CUE sorts an overlay that Timoni has filled with the base's fields.
-
-    CUE sorts topologically and breaks ties by name. Normally every filled field counts as
-    following the overlay's last one, so a shared key closes a cycle, which is sorted by name.
-    Below the top the overlay is unified twice, and two or more fills then impose no order.
-    """
-    keys = list(over)
-    added = sorted(key for key in base if key not in over)
-    if nested and len(base) > 1:
-        return list(heapq.merge(keys, added))
-    shared = next((i for i, key in enumerate(keys) if key in base), len(keys))
-    return keys[:shared] + sorted(keys[shared:]) + added
+def _merge_field(over: dict[str, Any], base: dict[str, Any], path: ValuePath, key: str) -> Any:
+    if key not in over:
+        return base[key]
+    if key in base:
+        return _merge(over[key], base[key], path)
+    return unified_twice(over[key]) if len(path) > 1 else over[key]
 
 
 def _kind(value: Any) -> str:
@@ -177,10 +163,10 @@ def origin_of(layers: Sequence[Loaded], path: ValuePath) -> str:
 
 def _has(tree: Any, path: ValuePath) -> bool:
     for step in path:
-        try:
-            tree = tree[step] if isinstance(tree, dict | list) else {}[step]
-        except (LookupError, TypeError):
+        fields = tree if isinstance(tree, dict) else ()
+        if step not in (range(len(tree)) if isinstance(tree, list) else fields):
             return False
+        tree = tree[step]
     return True
 
 
