@@ -1,0 +1,26 @@
+FROM docker.io/cuelang/cue:0.17.1 AS cue
+
+FROM docker.io/library/python:3.11-slim-bookworm AS build
+ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
+WORKDIR /src
+COPY . .
+# The lock file also pins the development tools. As a constraint, it installs none of them.
+RUN python -m venv --without-pip /opt/timoni-controller \
+    && pip wheel --no-deps --wheel-dir /dist . \
+    && pip --python /opt/timoni-controller/bin/python install \
+        --constraint requirements.lock --only-binary :all: /dist/*.whl
+
+FROM docker.io/library/python:3.11-slim-bookworm
+LABEL org.opencontainers.image.title="timoni-controller" \
+      org.opencontainers.image.description="A Flux controller that delivers Timoni modules and bundles" \
+      org.opencontainers.image.licenses="Apache-2.0"
+COPY --from=cue /usr/bin/cue /usr/local/bin/cue
+COPY --from=build /opt/timoni-controller /opt/timoni-controller
+# Only /tmp is writable. Two arenas keep glibc from holding freed memory for every thread.
+ENV PATH=/opt/timoni-controller/bin:$PATH HOME=/tmp PYTHONDONTWRITEBYTECODE=1 MALLOC_ARENA_MAX=2
+# Fails the build, and not the first render, if either program cannot run here.
+RUN cue version && timoni-controller --help >/dev/null
+USER 65534:65534
+EXPOSE 8080 9440
+ENTRYPOINT ["timoni-controller"]
+CMD ["run", "--no-cue-download"]

@@ -1,0 +1,45 @@
+{{- if .Values.networkPolicy.enabled }}
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  {{- include "timoni.metadata" . | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels:
+      app: {{ include "timoni.name" . }}
+  policyTypes: [Ingress, Egress]
+  ingress:
+    - from:
+        - namespaceSelector: {}
+      ports:
+        - {protocol: TCP, port: 8080}
+  egress:
+    - {}
+{{- if and .Values.networkPolicy.fluxAccess .Values.fluxNamespace (ne .Values.fluxNamespace .Release.Namespace) }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: allow-{{ include "timoni.name" . }}
+  namespace: {{ .Values.fluxNamespace | quote }}
+  labels:
+    {{- include "timoni.labels" . | nindent 4 }}
+spec:
+  podSelector:
+    matchExpressions:
+      - key: app
+        operator: In
+        values: [source-controller, source-watcher, notification-controller]
+  policyTypes: [Ingress]
+  ingress:
+    - from:
+        - namespaceSelector:
+            matchLabels:
+              kubernetes.io/metadata.name: {{ .Release.Namespace | quote }}
+          podSelector:
+            matchLabels:
+              app: {{ include "timoni.name" . }}
+      ports:
+        - {protocol: TCP, port: 9090}
+{{- end }}
+{{- end }}

@@ -1,0 +1,93 @@
+image:
+  # The default names a local build. Released charts name the published image.
+  repository: timoni-controller
+  # Defaults to the chart's appVersion.
+  tag: ""
+  # If set, it decides which image runs, whatever the tag is.
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# One replica leads; the others stand by. With more than one, a PodDisruptionBudget is added.
+replicas: 1
+
+crds:
+  # The CRD is upgraded with the release, and kept when the release is uninstalled.
+  # Turn this off in every release but one.
+  install: true
+
+# Where Flux runs. Empty if it is not installed.
+fluxNamespace: flux-system
+# Where events are posted. Defaults to notification-controller in fluxNamespace.
+eventsAddr: ""
+
+# The ServiceAccount that is impersonated for Bundles that name none.
+# While this is empty, whoever can write a Bundle has the controller's rights.
+defaultServiceAccount: ""
+noCrossNamespaceRefs: false
+# The content of the policy file. Changes are picked up without a restart.
+policy: {}
+
+# False limits the controller to the Bundles in its own namespace.
+watchAllNamespaces: true
+# Limits the controller to the Bundles with these labels, for sharding.
+watchLabelSelector: ""
+
+logLevel: info
+logEncoding: json
+# Further flags for `run`, such as --concurrent=8.
+extraArgs: []
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
+
+web:
+  # The read-only page. It has no login, so it listens on 127.0.0.1:9080, for kubectl port-forward.
+  enabled: false
+
+serviceAccount:
+  annotations: {}
+rbac:
+  # Bound to the controller. Empty if you bind roles yourself.
+  clusterRole: cluster-admin
+  # Adds Bundles to the built-in view, edit and admin roles.
+  aggregate: true
+
+networkPolicy:
+  enabled: true
+  # Lets a controller outside fluxNamespace through Flux's own policies. Turn it off if Flux was
+  # installed without them: as the only policy there, it would shut out Flux's own traffic.
+  fluxAccess: true
+
+monitoring:
+  # These two need the Prometheus Operator's CRDs.
+  podMonitor: false
+  rules: false
+  # A ConfigMap for Grafana's dashboard sidecar.
+  dashboard: false
+  # Labels for the three, such as the one by which Prometheus selects them.
+  labels: {}
+
+resources:
+  requests:
+    cpu: 100m
+    memory: 256Mi
+  # The limit holds the controller and two cue processes at their own limits.
+  limits:
+    memory: 2Gi
+
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65534
+  runAsGroup: 65534
+  fsGroup: 65534
+  seccompProfile:
+    type: RuntimeDefault
+podLabels: {}
+podAnnotations: {}
+priorityClassName: ""
+nodeSelector:
+  kubernetes.io/os: linux
+tolerations: []
+affinity: {}
+topologySpreadConstraints: []

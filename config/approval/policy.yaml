@@ -1,0 +1,50 @@
+# Without this policy, whoever can edit a Bundle can also approve its plans.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: timoni-controller-approval
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [timoni.contrib.fluxcd.io]
+        apiVersions: ["*"]
+        operations: [CREATE, UPDATE]
+        resources: [bundles]
+  variables:
+    - name: newMarks
+      expression: "object.metadata.?annotations.orValue({})"
+    - name: oldMarks
+      expression: "oldObject == null ? {} : oldObject.metadata.?annotations.orValue({})"
+    - name: setMarks
+      expression: >-
+        ['timoni.contrib.fluxcd.io/approve', 'timoni.contrib.fluxcd.io/rollback-to'].filter(key,
+          key in variables.newMarks &&
+          !(key in variables.oldMarks && variables.oldMarks[key] == variables.newMarks[key]))
+    - name: strictness
+      expression: "{'Automatic': 0, 'Destructive': 1, 'Manual': 2}"
+    - name: weakened
+      expression: >-
+        oldObject != null &&
+        variables.strictness[object.spec.?approval.orValue('Automatic')] <
+        variables.strictness[oldObject.spec.?approval.orValue('Automatic')]
+    - name: approver
+      expression: >-
+        authorizer.group('timoni.contrib.fluxcd.io').resource('bundles')
+          .namespace(request.namespace).name(request.name).check('approve').allowed()
+  validations:
+    - expression: "size(variables.setMarks) == 0 || variables.approver"
+      reason: Forbidden
+      messageExpression: >-
+        'setting the annotation ' + variables.setMarks[0] + ' needs the verb "approve" on this Bundle'
+    - expression: "!variables.weakened || variables.approver"
+      reason: Forbidden
+      message: weakening spec.approval needs the verb "approve" on this Bundle
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: timoni-controller-approval
+spec:
+  policyName: timoni-controller-approval
+  validationActions: [Deny]

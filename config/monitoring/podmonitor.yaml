@@ -1,0 +1,12 @@
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  name: timoni-controller
+spec:
+  # The rules and the dashboard select job="timoni-controller", which is this label's value.
+  jobLabel: app.kubernetes.io/name
+  selector:
+    matchLabels:
+      app: timoni-controller
+  podMetricsEndpoints:
+    - port: http-prom
