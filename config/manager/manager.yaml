@@ -74,6 +74,7 @@ spec:
         - name: RUNTIME_NAMESPACE
           valueFrom:
             fieldRef:
+              apiVersion: v1
               fieldPath: metadata.namespace
         ports:
         - name: http-prom

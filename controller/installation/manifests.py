@@ -142,7 +142,8 @@ def deployment(options: Installation) -> Object:
 
 
 def _container(options: Installation) -> Object:
-    own_namespace = {"fieldRef": {"fieldPath": "metadata.namespace"}}
+    # fieldRef is replaced whole, so leaving its apiVersion to the default makes appliers conflict.
+    own_namespace = {"fieldRef": {"apiVersion": "v1", "fieldPath": "metadata.namespace"}}
     return {
         "name": "manager",
         "image": options.image or default_image(),

@@ -42,6 +42,7 @@ spec:
             - name: RUNTIME_NAMESPACE
               valueFrom:
                 fieldRef:
+                  apiVersion: v1
                   fieldPath: metadata.namespace
             {{- with .Values.extraEnv }}
             {{- toYaml . | nindent 12 }}
