@@ -1,0 +1,116 @@
+"""Binds each inventory to the identity of its cluster, so that it is never used against another."""
+
+from api.v1alpha1 import Bundle, KubeConfig, TargetStatus, names
+from api.v1alpha1.names import Reason
+from reconcile.errors import RetryableError, StateError, about
+from reconcile.host import Host
+from reconcile.journal import OWN, Journal
+from reconcile.ledger import Ledger
+from reconcile.outcome import Notice
+from reconcile.revision import digest_of
+from reconcile.site import Site
+from reconcile.wording import some
+from ssa.errors import ApiError
+from ssa.objects import Ref
+
+
+def abandoned(bundle: Bundle) -> set[str]:
+    listed = bundle.metadata.annotations.get(names.ABANDON, "").split(",")
+    return {name.strip() for name in listed} - {OWN}
+
+
+def abandon_hint(cluster: str) -> str:
+    return f"to leave its objects behind, annotate the Bundle {names.ABANDON}={cluster}"
+
+
+def retired(bundle: Bundle, journal: Journal) -> list[str]:
+    """Clusters that the Bundle has been on, and that its spec no longer names."""
+    if not bundle.spec.clusters:
+        return list(journal.clusters)
+    listed = {cluster.name for cluster in bundle.spec.clusters}
+    own = [OWN] if journal.state(OWN).history else []
+    return own + [name for name in journal.clusters if name not in listed]
+
+
+async def attach(
+    bundle: Bundle, host: Host, journal: Journal, cluster: str, kube_config: KubeConfig | None
+) -> tuple[Site, Ledger]:
+    """Connect to a cluster and open its ledger, after making sure that they belong together."""
+    site = await host.site(cluster, kube_config)
+    if cluster == OWN:
+        return site, await journal.ledger(OWN)
+    identity = await host.identity(cluster)
+    try:
+        ledger = await journal.ledger(cluster)
+        if journal.clusters[cluster].identity not in (None, identity) and ledger.state.history:
+            raise StateError(
+                Reason.RECONCILIATION_FAILED,
+                "the kubeconfig now leads to another cluster than the one that holds the objects; "
+                "restore it, and give the new cluster a name of its own",
+            )
+    except StateError as exc:
+        if cluster not in abandoned(bundle):
+            raise StateError(exc.reason, f"{exc.message}; or, {abandon_hint(cluster)}") from None
+        await record_leftovers(bundle, host, journal, cluster)
+        ledger = journal.reset(cluster)
+    journal.describe(cluster, kube_config=kube_config)
+    _bind(bundle, journal, cluster, identity)
+    return site, ledger
+
+
+def _bind(bundle: Bundle, journal: Journal, cluster: str, identity: str) -> None:
+    listed = {entry.name for entry in bundle.spec.clusters or ()}
+    for name, other in journal.clusters.items():
+        if name != cluster and {name, cluster} <= listed and other.identity == identity:
+            message = f"it is the same cluster as {name}; list each cluster once"
+            raise RetryableError(Reason.INVALID_SPEC, message)
+    journal.describe(cluster, identity=identity)
+
+
+async def succeed(
+    bundle: Bundle, host: Host, journal: Journal, cluster: str, ledger: Ledger
+) -> None:
+    """Take over from a retired name of the same cluster, whose clean-up would delete our objects."""
+    for name in retired(bundle, journal):
+        mine, theirs = [await _identity(host, journal, each) for each in (cluster, name)]
+        if mine == theirs and name in retired(bundle, journal):
+            old = await journal.ledger(name)
+            ledger.track(old.inventory)
+            if not ledger.state.history:
+                ledger.update(**{f: getattr(old.state, f) for f in TargetStatus.model_fields})
+            journal.close(name)
+
+
+async def _identity(host: Host, journal: Journal, cluster: str) -> str | None:
+    if cluster == OWN:
+        return await host.identity(OWN)
+    return journal.clusters[cluster].identity if cluster in journal.clusters else None
+
+
+async def record_leftovers(bundle: Bundle, host: Host, journal: Journal, cluster: str) -> None:
+    """Write down what stays on a cluster, in a ConfigMap that outlives the Bundle and in an event."""
+    try:
+        left = (await journal.ledger(cluster)).inventory
+        what = f"{len(left)} objects ({some(left, 20, ', ')})"
+    except StateError as exc:
+        left, what = [], f"objects that cannot be listed ({exc.message})"
+    identity = await _identity(host, journal, cluster) or ""
+    data = {"cluster": cluster, "identity": identity, "objects": "\n".join(map(str, left))}
+    ref = Ref.to("v1", "ConfigMap", bundle.namespace, f"{bundle.name}-left-{digest_of(data, 8)}")
+    metadata = {
+        "name": ref.name,
+        "namespace": ref.namespace,
+        "labels": {names.ABANDON: bundle.name},
+    }
+    where = f"; they are listed in {ref}"
+    with about(ref):
+        try:
+            record = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}
+            await host.services.client.apply(record, names.FIELD_MANAGER)
+        except ApiError as exc:
+            # A namespace that is being deleted takes nothing new, and must not be kept waiting.
+            if exc.status != 403:
+                raise
+            where = ""
+    name = f"cluster {cluster}" if cluster else "the Bundle's own cluster"
+    host.notify(Notice(Reason.ABANDONED, f"left {what} on {name}{where}", error=True))

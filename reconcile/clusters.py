@@ -1,0 +1,76 @@
+"""Reaching the clusters of spec.clusters, and knowing which cluster was reached."""
+
+import base64
+
+from api.v1alpha1 import Bundle, KubeConfig
+from api.v1alpha1.names import Reason
+from reconcile.errors import RetryableError, about
+from reconcile.reader import Reader
+from ssa.client import Client
+from ssa.errors import ApiError, KubeconfigError
+from ssa.objects import Ref
+from ssa.transport import OnRequest
+
+_DEFAULT_KEYS = ("value", "value.yaml")
+_KUBE_SYSTEM = Ref.to("v1", "Namespace", "", "kube-system")
+
+
+async def read_kubeconfig(reader: Reader, namespace: str, kube_config: KubeConfig) -> bytes:
+    source = kube_config.secret_ref
+    ref = Ref.to("v1", "Secret", namespace, source.name)
+    with about(f"kubeconfig {ref}"):
+        secret = await reader.get(ref)
+        if secret is None:
+            raise RetryableError(Reason.RECONCILIATION_FAILED, "it does not exist; create it")
+        keys, data = (source.key,) if source.key else _DEFAULT_KEYS, secret.get("data") or {}
+        for key in keys:
+            if key in data:
+                return base64.b64decode(data[key])
+        message = f"it has no key {' or '.join(keys)}; add it, or set secretRef.key"
+        raise RetryableError(Reason.RECONCILIATION_FAILED, message)
+
+
+def open_client(
+    data: bytes,
+    kube_config: KubeConfig,
+    *,
+    allow_exec: bool = False,
+    allow_insecure_tls: bool = False,
+    on_request: OnRequest | None = None,
+) -> Client:
+    try:
+        return Client.from_untrusted(
+            data,
+            allow_exec=allow_exec,
+            allow_insecure_tls=allow_insecure_tls,
+            on_request=on_request,
+        )
+    except KubeconfigError as exc:
+        message = f"kubeconfig in Secret {kube_config.secret_ref.name}: {exc}"
+        raise RetryableError(Reason.ACCESS_DENIED, message) from None
+
+
+async def connect(reader: Reader, namespace: str, kube_config: KubeConfig) -> Client:
+    """A client of the caller's own, to be closed by it."""
+    return open_client(await read_kubeconfig(reader, namespace, kube_config), kube_config)
+
+
+async def identify(client: Client) -> str:
+    """What stays the same when credentials or addresses change, and differs for a new cluster."""
+    with about(""):
+        try:
+            namespace = await client.get(_KUBE_SYSTEM)
+        except ApiError as exc:
+            if exc.status != 403:
+                raise
+            namespace = None
+    # Credentials confined to a namespace cannot see it; the address is then all there is.
+    return str(namespace["metadata"]["uid"]) if namespace else client.server
+
+
+def acting_as(client: Client, bundle: Bundle, default_account: str = "") -> Client:
+    """The client under the Bundle's identity."""
+    account = bundle.spec.service_account_name or default_account
+    if not account:
+        return client
+    return client.impersonating(f"system:serviceaccount:{bundle.namespace}:{account}")

@@ -1,0 +1,67 @@
+"""One pass over one Bundle, from its spec to its status."""
+
+import asyncio
+from datetime import UTC, datetime
+
+from api.v1alpha1 import Bundle, Result
+from reconcile import teardown
+from reconcile.errors import ReconcileError, about
+from reconcile.host import Host
+from reconcile.journal import Journal
+from reconcile.ledger import head
+from reconcile.outcome import Outcome, Verdict
+from reconcile.pinning import Pinning
+from reconcile.rollout import Rollout
+from reconcile.status import Summary, summarize
+from reconcile.store import StateStore
+
+
+async def reconcile(bundle: Bundle, host: Host) -> Summary | None:
+    """None once a deleted Bundle is cleaned up.
+
+    Raises Superseded if the inputs changed meanwhile, and ReconcileError if status or the stored
+    state could not be written. Any other failure is in the summary.
+    """
+    services = host.services
+    journal = Journal(
+        bundle, StateStore(services.client, bundle, services.stored), host.write_status
+    )
+    try:
+        with about(""):
+            if not bundle.metadata.deletion_timestamp:
+                outcome = await _until_superseded(bundle, host, journal)
+            elif verdict := await teardown.finalize(bundle, host, journal):
+                outcome = Outcome(verdict)
+            else:
+                return None
+    except ReconcileError as exc:
+        outcome = Outcome(Verdict.of(exc))
+    summary = summarize(bundle, await journal.current(), outcome, datetime.now(UTC))
+    await journal.write(summary.status)
+    for notice in summary.notices:
+        host.notify(notice)
+    with about("removing old state"):
+        await journal.tidy(thoroughly=_was_interrupted(bundle))
+    return summary
+
+
+async def _until_superseded(bundle: Bundle, host: Host, journal: Journal) -> Outcome:
+    pinning = Pinning(bundle, host)
+    rollout = asyncio.create_task(Rollout(bundle, host, journal, pinning).run())
+    watch = asyncio.create_task(pinning.watch())
+    try:
+        await asyncio.wait((rollout, watch), return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        # Writes that are under way land before the next pass may start.
+        rollout.cancel()
+        watch.cancel()
+        await asyncio.gather(rollout, watch, return_exceptions=True)
+    if rollout.cancelled():
+        watch.result()
+    return rollout.result()
+
+
+def _was_interrupted(bundle: Bundle) -> bool:
+    """Whether the pass before was cut off, and may have left stored state that nothing names."""
+    heads = map(head, (bundle.status, *(bundle.status.clusters or ())))
+    return any(entry is not None and entry.result is Result.PROGRESSING for entry in heads)

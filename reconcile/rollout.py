@@ -1,0 +1,227 @@
+"""Takes a Bundle to its clusters group by group, through the gates. Its own is a group of one."""
+
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+from api.duration import parse_duration
+from api.v1alpha1 import Bundle, PlanStatus
+from api.v1alpha1.names import Reason
+from reconcile import binding, cel, dependencies, gates, teardown
+from reconcile.concurrency import each
+from reconcile.errors import StateError
+from reconcile.host import Host
+from reconcile.journal import Journal
+from reconcile.member import Member
+from reconcile.outcome import Outcome, Standing, Verdict
+from reconcile.pinning import Pinning
+from reconcile.preview import Entry, Preview
+from reconcile.windows import next_opening
+from reconcile.wording import on_cluster, some, timestamp
+
+_CLUSTERS_AT_ONCE = 16
+
+
+class Rollout:
+    def __init__(self, bundle: Bundle, host: Host, journal: Journal, pinning: Pinning) -> None:
+        self._bundle = bundle
+        self._host = host
+        self._journal = journal
+        self._pinning = pinning
+        listed = bundle.spec.clusters or ()
+        self._members = [Member(c.name, c.group or "", c.kube_config) for c in listed] or [Member()]
+        # Why no further cluster may start.
+        self._halt: Verdict | None = None
+        self._held_plan: PlanStatus | None = None
+
+    async def run(self) -> Outcome:
+        bundle = self._bundle
+        cel.check_health_exprs(bundle.spec.health_check_exprs)
+        next_opening(bundle.spec.windows, datetime.now(UTC))
+        await dependencies.check_references(bundle, self._host)
+        groups: dict[str, list[Member]] = {}
+        for member in self._members:
+            groups.setdefault(member.group, []).append(member)
+        for name, members in groups.items():
+            await self._group(members)
+            self._halt = self._halt or self._soaking(name, members)
+        await self._pinning.finish()
+        verdict = self._overall()
+        if verdict.standing is Standing.READY:
+            verdict = await self._retire() or verdict
+        return self._outcome(verdict)
+
+    async def _group(self, members: list[Member]) -> None:
+        bundle, host, journal = self._bundle, self._host, self._journal
+
+        async def prepare(member: Member) -> None:
+            await member.prepare(bundle, host, journal, self._pinning)
+            await self._await_dependencies(member)
+
+        await each(members, prepare, _CLUSTERS_AT_ONCE)
+        idle = [member for member in members if member.work is None]
+        await each(idle, self._conclude, _CLUSTERS_AT_ONCE)
+        busy = [member for member in members if member.work is not None]
+        for member in busy:
+            self._obey_halt(member)
+        await self._await_approval(busy)
+        # What has begun goes first: if it fails again, nothing new is started.
+        busy.sort(key=lambda member: member.starts_content)
+        await each(busy, self._deliver, bundle.spec.rollout.max_parallel)
+
+    async def _await_dependencies(self, member: Member) -> None:
+        # Inputs may be missing because the dependency that creates them is not there yet.
+        unresolved = member.delivery is not None and member.inputs is None and member.verdict
+        denied = member.verdict and member.verdict.standing is Standing.STALLED
+        if self._bundle.spec.depends_on and (member.starts_inputs or (unresolved and not denied)):
+            revisions = member.inputs.source_revisions if member.inputs else {}
+            with member.failing():
+                if waiting := await dependencies.unmet(self._bundle, self._host, revisions):
+                    member.stop(waiting)
+
+    def _obey_halt(self, member: Member) -> None:
+        if self._halt and member.starts_content:
+            member.stop(self._halt)
+
+    async def _await_approval(self, members: list[Member]) -> None:
+        bundle = self._bundle
+        reviewable = [m for m in members if m.is_reviewable and bundle.spec.approval != "Automatic"]
+        previews = await each(reviewable, Member.preview, _CLUSTERS_AT_ONCE)
+        asking = {
+            member.name: preview
+            for member, preview in zip(reviewable, previews, strict=True)
+            if member.work and preview
+            if gates.needs_approval(bundle, preview, member.work.plan.new_content)
+        }
+        if not asking:
+            return
+        plan = self._plan_status(asking)
+        if waiting := gates.awaiting_approval(bundle, plan):
+            self._held_plan = self._held_plan or plan
+        for member in members:
+            if waiting and (member.name in asking or member.starts_content):
+                member.stop(waiting)
+            elif member.name in asking and member.work and member.delivery:
+                member.delivery.ledger.update(approved=member.work.entry.id)
+
+    async def _deliver(self, member: Member) -> None:
+        self._obey_halt(member)
+        if member.starts_content and (closed := gates.awaiting_window(self._bundle, _now())):
+            if preview := await member.preview():
+                self._held_plan = self._held_plan or self._plan_status({member.name: preview})
+                member.stop(closed)
+        elif member.work and member.delivery:
+            with member.failing():
+                await member.delivery.carry_out(member.work, self._pinning.still_current)
+        await self._conclude(member)
+
+    async def _conclude(self, member: Member) -> None:
+        verdict = await member.conclude(self._journal)
+        if verdict.standing is not Standing.READY and self._halt is None:
+            message = f"waiting for cluster {member.name} to be healthy on this revision"
+            self._halt = Verdict(Standing.WAITING, Reason.PROGRESSING, message)
+
+    def _soaking(self, group: str, members: list[Member]) -> Verdict | None:
+        soak = parse_duration(self._bundle.spec.rollout.soak)
+        if not soak or not self._bundle.spec.clusters:
+            return None
+        since = max(self._journal.clusters[member.name].ready_since or "" for member in members)
+        # Status keeps whole seconds, and the soak must not fall short.
+        until = datetime.fromisoformat(since) + timedelta(seconds=soak + 1)
+        if until <= _now():
+            return None
+        message = f"group {group or '(unnamed)'} is soaking until {timestamp(until)}"
+        return Verdict(Standing.WAITING, Reason.SOAKING, message, until)
+
+    async def _retire(self) -> Verdict | None:
+        """Clean up the clusters that left the list. Like any pruning, it comes last."""
+        bundle, journal = self._bundle, self._journal
+        names = binding.retired(bundle, journal)
+        if not names:
+            return None
+        spared = names if teardown.orphans(bundle.spec) else binding.abandoned(bundle)
+        doomed = [name for name in names if name not in spared and journal.state(name).history]
+        if waiting := await self._await_removal(doomed):
+            return waiting
+        await self._pinning.still_current()
+        verdicts = await each(names, lambda name: teardown.leave(bundle, self._host, journal, name))
+        return next(filter(None, verdicts), None)
+
+    async def _await_removal(self, names: list[str]) -> Verdict | None:
+        """Removing a cluster is a destructive plan, approved as one and started in a window."""
+        bundle, journal = self._bundle, self._journal
+        previews = {}
+        for name in names:
+            try:
+                ledger = await journal.ledger(name)
+            except StateError:
+                continue  # Nothing can be deleted; `leave` says why.
+            if ledger.state.approved != teardown.REMOVAL:
+                entries = [Entry(ref, "delete") for ref in ledger.inventory]
+                previews[name] = Preview.of(ledger.state.last_applied_id, None, entries)
+        if not previews:
+            return None
+        plan = self._plan_status(previews)
+        manual = bundle.spec.approval != "Automatic"
+        waiting = gates.awaiting_approval(bundle, plan) if manual else None
+        if waiting := waiting or gates.awaiting_window(bundle, _now()):
+            self._held_plan = plan
+            return waiting
+        for name in previews:
+            (await journal.ledger(name)).update(approved=teardown.REMOVAL)
+        return None
+
+    def _plan_status(self, previews: dict[str, Preview]) -> PlanStatus:
+        def mask(text: str) -> str:
+            for member in self._members:
+                text = member.mask(text) if member.name in previews else text
+            return text
+
+        revision = next((m.inputs.revision for m in self._members if m.inputs), "")
+        return gates.plan_status(previews, revision, mask)
+
+    def _overall(self) -> Verdict:
+        """The worst verdict; among equals, the one that the others are waiting for."""
+        judged = [(member, member.verdict) for member in self._members if member.verdict]
+        member, worst = max(
+            judged,
+            key=lambda pair: (
+                pair[1].standing,
+                pair[1].reason not in (Reason.PROGRESSING, Reason.SUCCEEDED),
+            ),
+        )
+        if worst.reason is Reason.SUCCEEDED:
+            count = f" on {len(judged)} cluster{'s' * (len(judged) > 1)}" if member.name else ""
+            return replace(worst, message=worst.message + count)
+        return replace(worst, message=on_cluster(member.name, worst.message))
+
+    def _outcome(self, verdict: Verdict) -> Outcome:
+        members = self._members
+        deliveries = [member.delivery for member in members if member.delivery]
+        inputs = next((member.inputs for member in members if member.inputs), None)
+        health = [m.findings.healthy for m in members if m.findings.healthy is not None]
+        drift = [(m.name, *m.findings.drift) for m in members if m.findings.drift]
+        warnings = [w for d in deliveries for w in (*d.site.memory.warnings, *d.executor.warnings)]
+        return Outcome(
+            verdict,
+            revision=inputs.revision if inputs else "",
+            origin_revision=inputs.origin_revision if inputs else "",
+            source_revisions={str(k): v for k, v in inputs.source_revisions.items()}
+            if inputs
+            else {},
+            healthy=all(health) if health else None,
+            unhealthy=some(
+                [on_cluster(m.name, m.findings.unhealthy) for m in members if m.findings.unhealthy]
+            ),
+            drift=(drift[0][1], some([on_cluster(n, t) for n, _, t in drift])) if drift else None,
+            plan=self._held_plan,
+            changes=tuple(
+                on_cluster(d.site.cluster, f"{ref} {action}")
+                for d in deliveries
+                for ref, action in d.executor.changes
+            ),
+            warnings=tuple(dict.fromkeys(warnings)),
+        )
+
+
+def _now() -> datetime:
+    return datetime.now(UTC)

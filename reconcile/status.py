@@ -1,0 +1,162 @@
+"""Turns an Outcome into conditions, events and the next requeue, in the manner of Flux. Pure."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+from api.v1alpha1 import Bundle, BundleStatus, Condition, names
+from api.v1alpha1.names import ConditionType, Reason
+from reconcile.outcome import Notice, Outcome, Standing, Verdict
+from reconcile.wording import clip, some, timestamp
+
+Truth = Literal["True", "False", "Unknown"]
+Wanted = dict[ConditionType, tuple[Truth, Reason, str]]
+
+_MESSAGE_LENGTH = 4096
+_CHANGES_SHOWN = 50
+# Gates that only a person or the clock opens: the generation has been dealt with.
+_SETTLED_WAITS = (Reason.APPROVAL_REQUIRED, Reason.WINDOW_CLOSED)
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    status: BundleStatus
+    notices: tuple[Notice, ...]
+    # Seconds until the next pass is due at the latest, beside the interval.
+    due_in: float | None
+    # Whether to try again with backoff.
+    retry: bool
+
+
+def in_progress(status: BundleStatus, generation: int, message: str, now: datetime) -> BundleStatus:
+    """The status while a run is under way."""
+    wanted: Wanted = {
+        ConditionType.RECONCILING: ("True", Reason.PROGRESSING, message),
+        ConditionType.READY: ("Unknown", Reason.PROGRESSING, message),
+    }
+    conditions = _conditions(status, wanted, generation, now)
+    return status.model_copy(update={"conditions": conditions, "plan": None, "next_window": None})
+
+
+def summarize(bundle: Bundle, status: BundleStatus, outcome: Outcome, now: datetime) -> Summary:
+    """`bundle` is as the pass found it, and `status` as its steps left it."""
+    verdict, grace = _after_grace(bundle, status, outcome.verdict, now)
+    generation = bundle.metadata.generation
+    fields: dict[str, object] = {
+        "conditions": _conditions(status, _wanted(verdict, outcome), generation, now),
+        "plan": outcome.plan,
+        "next_window": None,
+        "last_handled_reconcile_at": handled_request(bundle),
+    }
+    if verdict.reason is Reason.WINDOW_CLOSED and verdict.until:
+        fields["next_window"] = timestamp(verdict.until)
+    applied = outcome.verdict.standing in (Standing.READY, Standing.DEGRADED)
+    if applied or verdict.standing is Standing.STALLED or verdict.reason in _SETTLED_WAITS:
+        fields["observed_generation"] = generation
+    if outcome.revision and verdict.standing is not Standing.WAITING:
+        fields["last_attempted_revision"] = outcome.revision
+    if verdict.reason is Reason.SUCCEEDED:
+        fields["last_applied_revision"] = outcome.revision
+        fields["source_revisions"] = dict(outcome.source_revisions) or None
+    status = status.model_copy(update=fields)
+    due_in = (verdict.until - now).total_seconds() if verdict.until else grace
+    retry = outcome.verdict.standing is Standing.FAILED
+    return Summary(status, tuple(_notices(bundle, status, verdict, outcome)), due_in, retry)
+
+
+def handled_request(bundle: Bundle) -> str | None:
+    marks = bundle.metadata.annotations
+    return marks.get(names.REQUESTED_AT, bundle.status.last_handled_reconcile_at)
+
+
+def is_requested(bundle: Bundle) -> bool:
+    return handled_request(bundle) != bundle.status.last_handled_reconcile_at
+
+
+def _after_grace(
+    bundle: Bundle, status: BundleStatus, verdict: Verdict, now: datetime
+) -> tuple[Verdict, float | None]:
+    """An object that stops being ready, as in a scale-up, has `timeout` before it is a failure."""
+    if verdict.standing is not Standing.DEGRADED:
+        return verdict, None
+    healthy = status.condition(ConditionType.HEALTHY)
+    since = now
+    if healthy is not None and healthy.status == "False":
+        since = datetime.fromisoformat(healthy.last_transition_time)
+    left = bundle.spec.timeout_seconds - (now - since).total_seconds()
+    if left > 0:
+        return verdict, left
+    return Verdict(Standing.FAILED, verdict.reason, verdict.message), None
+
+
+def _wanted(verdict: Verdict, outcome: Outcome) -> Wanted:
+    reason, message = verdict.reason, verdict.message
+    wanted: Wanted = {}
+    match verdict.standing:
+        case Standing.READY:
+            note = f"; warning: {some(outcome.warnings)}" if outcome.warnings else ""
+            wanted[ConditionType.READY] = "True", reason, message + note
+        case Standing.DEGRADED:
+            wanted[ConditionType.RECONCILING] = "True", Reason.PROGRESSING, message
+            wanted[ConditionType.READY] = "Unknown", Reason.PROGRESSING, message
+        case Standing.STALLED:
+            wanted[ConditionType.STALLED] = "True", reason, message
+            wanted[ConditionType.READY] = "False", reason, message
+        case Standing.WAITING | Standing.FAILED:
+            wanted[ConditionType.RECONCILING] = "True", Reason.PROGRESSING_WITH_RETRY, message
+            wanted[ConditionType.READY] = "False", reason, message
+    if reason is Reason.HEALTH_CHECK_FAILED or outcome.healthy is False:
+        why = outcome.unhealthy or message
+        wanted[ConditionType.HEALTHY] = "False", Reason.HEALTH_CHECK_FAILED, why
+    elif outcome.healthy:
+        wanted[ConditionType.HEALTHY] = "True", Reason.HEALTHY, "every checked object is ready"
+    if outcome.drift:
+        wanted[ConditionType.DRIFTED] = "True", *outcome.drift
+    return wanted
+
+
+def _conditions(
+    before: BundleStatus, wanted: Wanted, generation: int, now: datetime
+) -> list[Condition]:
+    conditions = []
+    for type_, (truth, reason, message) in wanted.items():
+        old = before.condition(type_)
+        since = old.last_transition_time if old and old.status == truth else timestamp(now)
+        conditions.append(
+            Condition(
+                type=type_.value,
+                status=truth,
+                reason=reason.value,
+                message=clip(message, _MESSAGE_LENGTH),
+                observed_generation=generation,
+                last_transition_time=since,
+            )
+        )
+    return conditions
+
+
+def _notices(
+    bundle: Bundle, status: BundleStatus, verdict: Verdict, outcome: Outcome
+) -> list[Notice]:
+    """Events for what is new. A pass that ends as the one before did has none."""
+
+    def notice(reason: Reason, text: str, error: bool = False, commit: bool = False) -> Notice:
+        return Notice(reason, text, error, outcome.revision, outcome.origin_revision, commit)
+
+    before, after = (s.condition(ConditionType.READY) for s in (bundle.status, status))
+    assert after is not None
+    news = before is None or (before.reason, before.message) != (after.reason, after.message)
+    changes = some(outcome.changes, _CHANGES_SHOWN, "\n")
+    notices = []
+    if verdict.standing is Standing.READY:
+        if news or changes:
+            notices.append(notice(verdict.reason, f"{verdict.message}\n{changes}".strip()))
+            notices += [notice(Reason.WARNING, text, error=True) for text in outcome.warnings[:5]]
+        if verdict.reason is Reason.SUCCEEDED and (news or changes or is_requested(bundle)):
+            notices.append(notice(verdict.reason, verdict.message, commit=True))
+        return notices
+    if changes:
+        notices.append(notice(Reason.PROGRESSING, changes))
+    if news and verdict.standing is not Standing.DEGRADED:
+        notices.append(notice(verdict.reason, after.message, verdict.standing > Standing.WAITING))
+    return notices

@@ -1,0 +1,120 @@
+"""The format of stored state: versioned JSON, compressed, and named by its digest.
+
+Every released format must stay readable. To change one, raise FORMAT and migrate in `unpack`.
+"""
+
+import hashlib
+import json
+import zlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from api.v1alpha1.names import Reason
+from reconcile.errors import RetryableError
+from reconcile.rendered import ModuleInfo, Stage
+from reconcile.revision import Hook, InstanceRevision, Revision, hook_events
+from ssa.objects import Ref
+
+FORMAT = 1
+MAX_BYTES = 128 * 2**20
+
+
+@dataclass(frozen=True, slots=True)
+class Packed:
+    # Of the uncompressed text, which does not depend on the version of zlib.
+    digest: str
+    data: bytes
+
+
+def pack_revision(revision: Revision) -> Packed:
+    instances = [
+        {
+            "name": instance.name,
+            "namespace": instance.namespace,
+            "module": {
+                "name": instance.module.name,
+                "repository": instance.module.repository,
+                "version": instance.module.version,
+                "digest": instance.module.digest,
+                "annotations": dict(instance.module.annotations),
+            },
+            "stages": [{"name": s.name, "objects": s.objects} for s in instance.stages],
+            "hooks": [hook.object for hook in instance.hooks],
+            "dependsOn": instance.depends_on,
+            "digest": instance.digest,
+            "values": instance.values,
+            "images": instance.images,
+            "healthChecks": instance.health_checks,
+        }
+        for instance in revision.instances
+    ]
+    return _pack(
+        {
+            "id": revision.id,
+            "bundleName": revision.bundle_name,
+            "instances": instances,
+            "secrets": sorted(revision.secrets),
+            "warnings": revision.warnings,
+        }
+    )
+
+
+def unpack_revision(packed: Packed) -> Revision:
+    content = unpack(packed)
+    instances = tuple(
+        InstanceRevision(
+            name=item["name"],
+            namespace=item["namespace"],
+            module=ModuleInfo(**item["module"]),
+            stages=tuple(Stage(s["name"], tuple(s["objects"])) for s in item["stages"]),
+            hooks=tuple(Hook(hook_events(obj), obj) for obj in item["hooks"]),
+            depends_on=tuple(item["dependsOn"]),
+            digest=item["digest"],
+            values=item["values"],
+            images=tuple(item["images"]),
+            health_checks=item["healthChecks"],
+        )
+        for item in content["instances"]
+    )
+    return Revision(
+        id=content["id"],
+        bundle_name=content["bundleName"],
+        instances=instances,
+        secrets=frozenset(content["secrets"]),
+        warnings=tuple(content["warnings"]),
+    )
+
+
+def pack_inventory(refs: Iterable[Ref]) -> Packed:
+    return _pack({"entries": [{"id": ref.id, "v": ref.version} for ref in refs]})
+
+
+def unpack_inventory(packed: Packed) -> list[Ref]:
+    return [Ref.parse(entry["id"], entry["v"]) for entry in unpack(packed)["entries"]]
+
+
+def _pack(content: dict[str, Any]) -> Packed:
+    text = json.dumps({"format": FORMAT} | content, sort_keys=True, separators=(",", ":")).encode()
+    if len(text) > MAX_BYTES:
+        message = f"the objects take over {MAX_BYTES >> 20} MiB; split the Bundle"
+        raise RetryableError(Reason.BUILD_FAILED, message)
+    return Packed(_digest(text), zlib.compress(text))
+
+
+def unpack(packed: Packed) -> dict[str, Any]:
+    """Raises ValueError, saying why, unless the data is exactly what was stored."""
+    try:
+        text = zlib.decompressobj().decompress(packed.data, MAX_BYTES)
+    except zlib.error:
+        raise ValueError("is damaged") from None
+    if _digest(text) != packed.digest:
+        raise ValueError("does not match the digest in the Bundle's status")
+    content: dict[str, Any] = json.loads(text)
+    if content["format"] > FORMAT:
+        raise ValueError(f"has format {content['format']}, which needs a newer controller")
+    return content
+
+
+def _digest(text: bytes) -> str:
+    return f"sha256:{hashlib.sha256(text).hexdigest()}"
