@@ -38,6 +38,8 @@ class _Entry(Generic[J, R]):
     alone: bool
     result: "asyncio.Future[R]"
     run: "_Run[J, R] | None" = None
+    # The jobs that were blamed with this one for a failed batch, and have not succeeded alone.
+    blamed: "set[_Entry[J, R]] | None" = None
 
 
 @dataclass(eq=False, slots=True)
@@ -60,6 +62,7 @@ class Batcher(Generic[J, R]):
         self._waiting: deque[_Entry[J, R]] = deque()
         self._runners: set[asyncio.Task[None]] = set()
         self._busy = 0
+        self._largest = MAX_BATCH
         # Until one job has shown what the module costs, each runs alone.
         self._cost = _BATCH_CPU_SECONDS
         # Jobs whose last run failed, lest each retry spoil a batch.
@@ -87,7 +90,7 @@ class Batcher(Generic[J, R]):
     def _size(self) -> int:
         if self._several is None or self._cost > _HEAVY_CPU_SECONDS:
             return 1
-        return min(MAX_BATCH, int(_BATCH_CPU_SECONDS / max(self._cost, 0.001)))
+        return min(self._largest, int(_BATCH_CPU_SECONDS / max(self._cost, 0.001)))
 
     async def _serve(self) -> None:
         try:
@@ -129,6 +132,10 @@ class Batcher(Generic[J, R]):
             return
         for entry, result in zip(entries, results, strict=True):
             self._failing.pop(entry.identity, None)
+            if entry.blamed:
+                entry.blamed.discard(entry)
+                if not entry.blamed:  # none was at fault, so the batch itself was
+                    self._largest = max(1, self._largest // 2)
             with contextlib.suppress(asyncio.InvalidStateError):
                 entry.result.set_result(result)
 
@@ -146,8 +153,10 @@ class Batcher(Generic[J, R]):
                 entries[0].result.set_exception(error)
             return
         suspects = error.suspects if isinstance(error, BatchFailedError) else frozenset()
-        for index, entry in enumerate(entries):
+        blamed = {entry for i, entry in enumerate(entries) if i in suspects} or set(entries)
+        for entry in entries:
             entry.run = None
-            entry.alone = index in suspects or not suspects & set(range(len(entries)))
+            if entry in blamed:
+                entry.alone, entry.blamed = True, blamed
         self._waiting.extendleft(reversed(entries))
         self._staff()

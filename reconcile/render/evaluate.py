@@ -23,7 +23,8 @@ from reconcile.rendered import Stage
 CheckTarget = tuple[str, str, str]
 
 _UNKNOWN_TAG = re.compile(r'no tag for "([^"]+)"')
-_COPY = "timoni-instance-"
+# Names a copy's folder and ends its tags' keys, so it must be an identifier.
+_COPY = "timoniInstance"
 
 
 class WorkspaceLostError(Exception):
@@ -119,20 +120,26 @@ def _tags(package: Package, job: Job) -> dict[str, str]:
 
 
 def _run(package: Package, slot: Slot, job: Job, args: list[str]) -> str:
-    tags = _tags(package, job)
+    tags = {key: f"{key}={value}" for key, value in _tags(package, job).items()}
     with slot.scratch.folder() as run:
         try:
             package.lay_out(run, job.files)
         except FileNotFoundError:
             raise WorkspaceLostError from None
         while True:
-            flags = [f"--inject={key}={value}" for key, value in tags.items()]
+            flags = [f"--inject={tag}" for tag in tags.values()]
             try:
                 return _run_intact(package, slot, run, [*args, *flags, package.argument])
             except CueError as exc:
-                # A variable's tag may be in a file that a build constraint leaves out.
                 unknown = _UNKNOWN_TAG.match(exc.stderr)
-                if not unknown or unknown[1] in job.tags or tags.pop(unknown[1], None) is None:
+                key = unknown[1] if unknown else ""
+                if tags.get(key, key) == key:
+                    raise
+                if key not in job.tags:
+                    del tags[key]  # a variable's tag, in a file that @if leaves out
+                elif job.expressions and job.tags[key] == "true":
+                    tags[key] = key  # no field has the tag, so it is meant for @if
+                else:
                     raise
 
 

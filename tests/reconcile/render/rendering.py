@@ -115,7 +115,7 @@ def random_values(rng: random.Random, like: Any = None, depth: int = 0) -> Any:
 
 
 def scattered(rng: random.Random, label: str, value: Any) -> str:
-    """CUE for `label: value`, with structs spread over several declarations as people write them."""
+    """CUE for `label: value`, with each struct spread over several declarations."""
     if not (value and isinstance(value, dict)):
         return f"{label}: {to_cue(value)}"
     parts = [p for k, v in value.items() for p in scattered(rng, to_cue(k), v).split("\n")]
