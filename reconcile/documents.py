@@ -115,7 +115,8 @@ def locate_documents(
     text = decode_text(data, name)
     # Files joined with `cat` carry a BOM at the start of each.
     text = re.sub(r"(?m)^\ufeff", "", text)
-    events = _json_events(text) if _is_json(text) else yaml.parse(text, Loader=yaml.CSafeLoader)
+    is_json = _is_json(text, name)
+    events = _json_events(text) if is_json else yaml.parse(text, Loader=yaml.CSafeLoader)
     try:
         return list(_Builder(name, secret, spelt, iter(events)).documents())
     except yaml.MarkedYAMLError as exc:
@@ -133,6 +134,10 @@ def _syntax_problem(exc: yaml.MarkedYAMLError, text: str) -> str:
         message += f" ({exc.context} from line {exc.context_mark.line + 1})"
     if re.match(r" *\t", "".join(text.split("\n")[line - 1 : line])):
         message += "; indent with spaces, not tabs"
+    elif "\xa0" in "".join(text.split("\n")[max(0, line - 2) : line]):
+        message += "; a no-break space stands nearby, as in text copied from a web page"
+    elif text.lstrip().startswith("```"):
+        message += "; remove the Markdown fence"
     return message
 
 
@@ -143,14 +148,24 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f"; did you mean {by_lower[near[0]]!r}?" if near else ""
 
 
-def _is_json(text: str) -> bool:
-    if not text.lstrip().startswith(("{", "[")):
+def _is_json(text: str, name: str) -> bool:
+    """A .json file must be JSON: as YAML, a comment or `None` in it would be read as text."""
+    required = name.lower().endswith(".json") and bool(text.strip())
+    if not (required or text.lstrip().startswith(("{", "["))):
         return False
     try:
         json.loads(text, parse_int=str, parse_constant=int)
-    except (ValueError, RecursionError):
-        return False
-    return True
+    except json.JSONDecodeError as exc:
+        problem = f"line {exc.lineno}: not valid JSON: {exc.msg.lower()} (column {exc.colno})"
+    except ValueError:
+        problem = "not valid JSON: it holds NaN or Infinity"
+    except RecursionError:
+        problem = f"nested deeper than the limit of {MAX_DEPTH} levels"
+    else:
+        return True
+    if required:
+        raise DocumentError(f"{name}: {problem}")
+    return False
 
 
 _JSON_TOKEN = re.compile(r'\n|[\[\]{}]|"(?:[^"\\]++|\\.)*+"|[^\s,:\[\]{}]+')
@@ -251,6 +266,8 @@ class _Builder:
     def _key(self, event: Any) -> str:
         """Keys are always strings, spelt as they were written."""
         if isinstance(event, yaml.ScalarEvent):
+            if event.value.startswith("\xa0") and not event.style:
+                raise self._error(event, "indented with no-break spaces; use plain ones")
             if event.anchor:
                 self._anchors[event.anchor] = event.value
             return str(event.value)

@@ -29,6 +29,7 @@ _URL = re.compile(
     r"(?::(?P<port>[0-9]{1,5}))?(?P<path>(?:/+[\w.~*+-]+)*)/*",
     re.ASCII,
 )
+_HOST = re.compile(r"[.:*]|^localhost$")
 _DEFAULT_PORTS = {"oci": (80, 443), "https": (443,), "http": (80,), "ssh": (22,)}
 _DOCKER_HUB = ("index.docker.io", "registry-1.docker.io", "registry.hub.docker.com")
 
@@ -51,6 +52,18 @@ def _segments(url: str) -> tuple[str, ...] | None:
     return scheme, host, *path
 
 
+def _located(url: str) -> tuple[str, ...] | None:
+    """As `_segments`, for a module. Docker Hub's short names are spelt out, as a pull does."""
+    location = _segments(url)
+    if location is None or location[0] != "oci":
+        return location
+    if len(location) == 2 or not _HOST.search(url.removeprefix("oci://").partition("/")[0]):
+        location = ("oci", "docker.io", *location[1:])
+    if location[1] == "docker.io" and len(location) == 3:
+        location = ("oci", "docker.io", "library", location[2])
+    return location
+
+
 def _under(location: tuple[str, ...], prefixes: Iterable[str]) -> bool:
     """Compares whole segments, so that ghcr.io/acme does not cover ghcr.io/acme-evil."""
     return any(
@@ -70,12 +83,18 @@ def source_location(source: Object) -> str:
         return f"bucket://{str(spec.get('endpoint')).rpartition('://')[2]}/{spec.get('bucketName')}"
     if source["kind"] == "ExternalArtifact":
         return f"externalartifact://{meta.get('namespace')}/{meta['name']}"
-    # A URL may carry a password, which must not reach a message.
-    return re.sub(r"(?<=://)[^/@]*:[^/@]*@", "", str(spec.get("url")))
+    url = str(spec.get("url"))
+    return url if url.startswith("oci://") else _without_user(url)
+
+
+def _without_user(url: str) -> str:
+    """The user's part of a URL may be a password or a token, which must not reach a message."""
+    return re.sub(r"(?<=://)[^/?#\\]*@", "", url, count=1)
 
 
 def _valid_location(text: str) -> str:
-    if _segments(text) is None:
+    host = text.removeprefix("oci://").partition("/")[0]
+    if _segments(text) is None or not _HOST.search(host):
         raise ValueError(f"{text!r} is not a location such as ghcr.io/acme or https://host/org")
     return text
 
@@ -93,7 +112,7 @@ class _Model(BaseModel):
 
 
 class Rule(_Model):
-    """Docs/policy.md describes each field. A field that is left out restricts nothing."""
+    """A field that is left out restricts nothing."""
 
     name: Annotated[str, Field(min_length=1)]
     namespaces: Annotated[list[str], Field(min_length=1)] = ["*"]
@@ -141,10 +160,11 @@ class Rules:
     def check_location(self, url: str, subject: str) -> None:
         for rule in self.rules:
             allowed = [*rule.allowed_registries, *rule.allowed_sources]
-            location = _segments(url)
+            location = _located(url)
             if rule.limits_locations and not (location and _under(location, allowed)):
                 field = "allowedRegistries" if url.startswith("oci://") else "allowedSources"
-                cause = f"{url} is not allowed; allowed: {', '.join(allowed) or 'nothing'}"
+                listed = ", ".join(allowed) or "nothing"
+                cause = f"{_without_user(url)} is not allowed; allowed: {listed}"
                 raise _denied(rule, field, subject, cause)
 
     def check_signature(self, verified: bool, subject: str, remedy: str) -> None:
@@ -198,7 +218,7 @@ class Policy(_Model):
     def rules_for(self, namespace: str, url: str) -> Rules:
         """The rules for a module. One whose location is ambiguous falls under all of them."""
         rules = self._in(namespace)
-        location = _segments(url) if rules else None
+        location = _located(url) if rules else None
         return Rules(
             tuple(r for r in rules if not r.modules or not location or _under(location, r.modules))
         )

@@ -9,12 +9,17 @@ from api.v1alpha1 import Bundle
 from api.v1alpha1.names import GROUP, KIND
 from controller.cli import terminal
 from controller.cli.errors import UserError
-from reconcile.documents import Document, DocumentError, decode_text, locate_documents
+from reconcile.documents import Document, DocumentError, decode_text, locate_documents, suggestion
 from reconcile.reader import Reader
 from reconcile.validation import dotted, validate
 from ssa.objects import Object, Ref
 
 _MANIFEST_FIELDS = {"apiVersion", "kind", "metadata", "spec"}
+_METADATA_FIELDS = {
+    *("name", "generateName", "namespace", "labels", "annotations", "finalizers"),
+    *("ownerReferences", "uid", "resourceVersion", "generation", "managedFields", "selfLink"),
+    *("creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds"),
+}
 
 
 @dataclass(slots=True)
@@ -86,6 +91,12 @@ class Given:
         if isinstance(meta := obj.get("metadata"), dict) and not meta.get("namespace"):
             meta["namespace"] = self.namespace
         self.bundles.append(validate(Bundle, document, name))
+        # The model ignores metadata that it does not read, which would hide a misspelling.
+        if unknown := sorted(obj["metadata"].keys() - _METADATA_FIELDS):
+            raise DocumentError(
+                f"{name}: line {document.line(('metadata', unknown[0]))}: metadata.{unknown[0]}: "
+                f"unknown field{suggestion(unknown[0], _METADATA_FIELDS)}"
+            )
         for path in document.old_booleans:
             if "values" in path:
                 terminal.warning(

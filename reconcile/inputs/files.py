@@ -24,6 +24,8 @@ class File:
     name: str
     data: bytes = field(repr=False)
     digest: str
+    # The key of a ConfigMap or Secret needs no extension: it is YAML unless it says otherwise.
+    is_key: bool = False
 
     @cached_property
     def may_be_encrypted(self) -> bool:

@@ -88,13 +88,13 @@ class Resolution:
     def __init__(self, resolver: Resolver, references: References) -> None:
         self._resolver = resolver
         self._references = references
-        self._failed = False
+        self._resolved = self._failed = False
 
     async def inputs(self, target: Target) -> Inputs:
         """Raises ReconcileError, already masked, or ApiError if a reference cannot be read."""
         job = _ClusterInputs(self._resolver, self._references, target)
         try:
-            return await job.resolve()
+            inputs = await job.resolve()
         except BaseException as exc:
             self._failed = True
             if not isinstance(exc, DocumentError | ReconcileError):
@@ -104,11 +104,13 @@ class Resolution:
                 raise TerminalError(Reason.BUILD_FAILED, message) from None
             exc.message, exc.args = message, (message,)
             raise exc from None
+        self._resolved = True
+        return inputs
 
     async def finish(self) -> None:
         """Remove the verifying OCIRepositories that this pass had no use for."""
         # After a failure it is not known which ones the remaining instances need.
-        if not self._failed and (verified := self._references.verified):
+        if self._resolved and not self._failed and (verified := self._references.verified):
             await verified.remove_unused()
 
 
@@ -185,11 +187,11 @@ class _ClusterInputs:
 
     async def _from_files(self, files: FileSet) -> str:
         resolver, variables = self._resolver, self._runtime.variables
-        bundle, digests = await files.bundle(resolver.cue, resolver.cache, variables.values)
         origin = ", ".join(source.path for source in files.sources)
         secret = bool(files.secrets) or any(
             variables.values.get(name) in variables.secrets for name in files.variable_names
         )
+        bundle, digests = await files.bundle(resolver.cue, resolver.cache, variables.values, secret)
         for instance, values_digest in zip(bundle.instances, digests, strict=True):
             artifact, path, rules = await self._file_module(instance)
             layers = Values(ValuesLayer(origin, instance.values, secret), values_digest)

@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Annotated
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from api.v1alpha1 import Runtime, RuntimeValue
 from api.v1alpha1.names import Reason
@@ -35,15 +36,11 @@ class _Cluster(BaseModel):
     group: str = ""
 
 
-class _Query(RuntimeValue):
+class _Definition(BaseModel):
     """Timoni does not check runtime files against its schema, so little is required here."""
 
-    query: str
-
-
-class _Definition(BaseModel):
     clusters: dict[str, _Cluster] = {}
-    values: list[_Query] = []
+    values: Annotated[list[RuntimeValue], Field(max_length=1000)] = []
 
 
 class RuntimeReader:

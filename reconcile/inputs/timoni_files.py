@@ -42,17 +42,19 @@ class FileSet:
         return {attribute.name for source in self.sources for attribute in source.attributes}
 
     async def bundle(
-        self, cue: Cue, cache: ContentCache, variables: Mapping[str, str]
+        self, cue: Cue, cache: ContentCache, variables: Mapping[str, str], secret: bool
     ) -> tuple[FileBundle, tuple[str, ...]]:
         """The bundle, and a digest of each instance's values."""
         used = {name: variables[name] for name in sorted(self.variable_names & set(variables))}
 
         async def make() -> tuple[tuple[FileBundle, tuple[str, ...]], int]:
             packages = await self._packages()
-            bundle, size = await bundle_files.evaluate_bundle(cue, self.sources, used, packages)
+            bundle, size = await bundle_files.evaluate_bundle(
+                cue, self.sources, used, packages, secret=secret
+            )
             return (bundle, tuple(digest(repr(i.values)) for i in bundle.instances)), 4 * size
 
-        return await cache.get(digest("bundle", self.digest, used), make)
+        return await cache.get(digest("bundle", self.digest, used, secret), make)
 
     async def runtime(self, cue: Cue) -> Any:
         return await bundle_files.evaluate_runtime(cue, self.sources, await self._packages())

@@ -118,7 +118,7 @@ class ValuesReader:
             hint = suggestion(wanted[-1], [*text, *encoded])
             raise _AbsentError(f"{ref} has no key {' or '.join(wanted)}{hint}")
         data = text[key].encode() if key in text else base64.b64decode(encoded[key] or "")
-        return File(f"{ref} key {key}", data, digest(data))
+        return File(f"{ref} key {key}", data, digest(data), is_key=True)
 
     async def _source_file(self, entry: ValuesFrom) -> File:
         assert entry.path
@@ -182,7 +182,7 @@ def file_values(
     name = file.name.lower()
     if name.endswith(".cue"):
         return _cue_values(file, secret)
-    if not name.endswith(DATA_SUFFIXES) and " key " not in name:
+    if not name.endswith(DATA_SUFFIXES) and not file.is_key:
         raise DocumentError(f"{file.name}: a values file must end in .cue, .yaml, .yml or .json")
     documents, decrypted = read_data(file, identities, secret=secret)
     found = []
@@ -211,7 +211,7 @@ def _cue_values(file: File, secret: bool) -> list[Values]:
         tokens = tokenize(text)
     except CueSyntaxError as exc:
         raise DocumentError(f"{file.name}: {exc}") from None
-    if re.fullmatch(r"(package \S+)?", " ".join(token.text for token in tokens[:3])):
+    if re.fullmatch(r"(package \S+)?", " ".join(token.text for token in tokens[:4]).strip()):
         return []
     secrets = frozenset(secret_literals(tokens) if secret else ())
     return [Values(ValuesLayer(file.name, text, secret), digest(file.digest, secret), secrets)]

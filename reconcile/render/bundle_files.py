@@ -1,5 +1,6 @@
 """Evaluates Timoni's bundle files and runtime files with cue."""
 
+import asyncio
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,11 +10,17 @@ from typing import Any
 from api.v1alpha1.names import Reason
 from reconcile.documents import Document, DocumentError, KeyPath, SpeltFloat, suggestion
 from reconcile.errors import RetryableError
+from reconcile.masking import MASK
 from reconcile.render import printed
 from reconcile.render.cue import Cue, CueError, CueLimitError
 from reconcile.render.cuelex import CueSyntaxError, imports, tokenize
 from reconcile.render.literal import to_cue
 from reconcile.render.runtime_attributes import Attribute, find_attributes, inject
+
+MAX_INSTANCES = 1000
+
+# Strings and bytes in cue's errors, except the labels within a path.
+_QUOTED = re.compile(r"""(?<=[\s(\[{,:=~!<>*#])("{3}|'{3}|["'])(?:\\.|.)*?(?:\1|\Z)""", re.DOTALL)
 
 _SCHEMA = """\
 bundle: #TimoniControllerBundle
@@ -103,8 +110,10 @@ async def evaluate_bundle(
     sources: Sequence[Source],
     variables: Mapping[str, str],
     packages: Mapping[str, bytes],
+    *,
+    secret: bool,
 ) -> tuple[FileBundle, int]:
-    """Unify the files; also returns the result's size. Errors are DocumentError, not masked."""
+    """The unified files, and their size. With `secret`, cue's errors quote no text."""
     texts = []
     for source in sources:
         try:
@@ -115,13 +124,15 @@ async def evaluate_bundle(
         paths = ", ".join(source.path for source in sources)
         raise DocumentError(f"{paths}: no top-level `bundle` field; this is not a Timoni bundle")
     try:
-        text = await _export(cue, sources, [*texts, _SCHEMA], packages, ())
+        text = await _export(cue, sources, [*texts, _SCHEMA], packages, (), secret)
     except DocumentError as exc:
         unset = sorted({a.name for s in sources for a in s.attributes} - set(variables))
         if unset and re.search("incomplete|non-concrete|invalid interpolation", str(exc)):
             raise DocumentError(f"runtime variables not set: {', '.join(unset)}\n{exc}") from None
         raise
-    bundle = printed.parse(text, decimal=SpeltFloat)["bundle"]
+    bundle = (await asyncio.to_thread(_parse, text, sources))["bundle"]
+    if len(bundle["instances"]) > MAX_INSTANCES:
+        raise DocumentError(f"the bundle has more than the limit of {MAX_INSTANCES} instances")
     instances = tuple(_instance(name, spec, sources) for name, spec in bundle["instances"].items())
     return FileBundle(_name(bundle["name"], "bundle.name"), instances), len(text)
 
@@ -131,7 +142,18 @@ async def evaluate_runtime(
 ) -> Any:
     """The `runtime` field of the unified files, as plain data."""
     texts = [source.text for source in sources]
-    return printed.parse(await _export(cue, sources, texts, packages, ("-e", "runtime")))
+    secret = any(source.secrets for source in sources)
+    text = await _export(cue, sources, texts, packages, ("-e", "runtime"), secret)
+    return await asyncio.to_thread(_parse, text, sources)
+
+
+def _parse(text: str, sources: Sequence[Source]) -> Any:
+    try:
+        return printed.parse(text, decimal=SpeltFloat)
+    except ValueError as exc:
+        cause = exc if isinstance(exc, printed.NotDataError) else "it holds invalid text or numbers"
+        paths = ", ".join(source.path for source in sources)
+        raise DocumentError(f"{paths}: the result cannot be read: {cause}") from None
 
 
 async def _export(
@@ -140,6 +162,7 @@ async def _export(
     texts: Sequence[str],
     packages: Mapping[str, bytes],
     arguments: Sequence[str],
+    secret: bool,
 ) -> str:
     # In a folder of their own, the files join no package of the module around them.
     names = [f"timoni-bundle/{index}.cue" for index in range(len(texts))]
@@ -153,7 +176,9 @@ async def _export(
         message = f"{', '.join(source.path for source in sources)}: {exc}"
         raise RetryableError(Reason.BUILD_FAILED, message) from exc
     except CueError as exc:
-        raise DocumentError(_explain(exc.stderr, sources)) from None
+        # A file can cut up or re-encode a secret, so masking the known values is not enough.
+        stderr = _QUOTED.sub(MASK, exc.stderr) if secret else exc.stderr
+        raise DocumentError(_explain(stderr, sources)) from None
 
 
 def _explain(stderr: str, sources: Sequence[Source]) -> str:

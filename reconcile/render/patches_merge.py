@@ -129,14 +129,22 @@ class _Merge:
         rest = [] if "replace" in directives else list(base)
         if not keys:
             return items + [item for item in rest if item not in items]
-        # As in kustomize, the patch's items come first.
-        merged = []
+        return self._keyed(rest, items, keys, path)
+
+    def _keyed(self, rest: list[Any], items: list[Any], keys: Keys, path: str) -> list[Any]:
+        """In kustomize's order: the patch's items come first, unless two keys matched them."""
+        first = []
         for item in items:
             if not isinstance(item, dict) or keys[0] not in item:
                 raise MergeError(f"each item of {path} needs the key {keys[0]}")
             index = _find(rest, item, keys)
-            merged.append(self.mapping(None if index is None else rest.pop(index), item, path))
-        return [item for item in merged if item is not None] + rest
+            if index is None:
+                first.append(self.mapping(None, item, path))
+            elif len(keys) > 1 and keys[1] in item:
+                rest[index] = self.mapping(rest[index], item, path)
+            else:
+                first.append(self.mapping(rest.pop(index), item, path))
+        return [item for item in first + rest if item is not None]
 
 
 def _find(items: list[Any], wanted: Object, keys: Keys) -> int | None:

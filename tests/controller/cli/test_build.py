@@ -1,0 +1,274 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+import yaml
+from typer.testing import CliRunner
+
+from controller.cli.errors import explanation
+from controller.cli.main import app
+from reconcile.documents import load_documents
+from tests.reconcile.inputs import echo
+
+MANIFEST = """\
+apiVersion: timoni.contrib.fluxcd.io/v1alpha1
+kind: Bundle
+metadata: {name: shop}
+spec:
+  instances:
+    - name: web
+      module: {sourceRef: {kind: OCIRepository, name: echo}}
+"""
+
+
+@pytest.fixture
+def run(tmp_path, cue, monkeypatch):
+    """Runs `build` among the given files; returns the result, with any error as `.error`."""
+    echo.write(tmp_path, echo.files("echo"))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
+    monkeypatch.delenv("SOPS_AGE_KEY_FILE", raising=False)
+
+    def invoke(arguments: str, files: dict | None = None, stdin: str | None = None, more=()):
+        echo.write(tmp_path, files or {})
+        result = CliRunner().invoke(
+            app, ["build", "--cue", str(cue), *arguments.split(), *more], stdin
+        )
+        result.error = explanation(result.exception) if result.exception else ""
+        assert result.error is not None, result.exception
+        return result
+
+    return invoke
+
+
+def objects(result) -> list:
+    assert result.error == ""
+    return load_documents(result.stdout_bytes, "stdout")
+
+
+def test_a_folder_is_rendered_with_its_flags(run):
+    files = {"a.cue": "values: {a: 1, b: 1}", "b.yaml": "b: 2"}
+    flags = "--name x -n apps --values a.cue --values b.yaml"
+    flags += " --module-version 1.2.3 --kube-version v1.33"
+    result = run(f"echo {flags} -o json", files)
+    [instance] = json.loads(result.stdout)["instances"]
+    [stage] = instance["stages"]
+    assert (instance["name"], instance["namespace"], stage["name"]) == ("x", "apps", "app")
+    assert stage["objects"][0]["spec"] == {"a": 1, "b": 2, **echo.DEFAULTS}
+    assert stage["objects"][0]["versions"] == ["1.2.3", "1.33.0"]
+
+
+def test_text_stays_the_same_text_for_old_and_new_yaml_readers(run):
+    texts = [
+        "yes",
+        "no",
+        "00417",
+        "on",
+        "0755",
+        "1:30",
+        "1.10",
+        "1e3",
+        "2024-01-01",
+        "=",
+        "\U0001f680<&>",
+    ]
+    values = {"texts": texts, "big": 9007199254740993}
+    result = run("echo --values v.json", {"v.json": json.dumps(values)})
+    assert objects(result)[0]["spec"] == values | echo.DEFAULTS
+    assert yaml.safe_load(result.stdout_bytes) == objects(result)[0]
+    assert objects(result)[0]["versions"] == ["0.0.0-devel", "1.36.3"]
+
+
+def test_objects_in_the_files_serve_as_references(run, sandbox, tmp_path):
+    sandbox.push_module(tmp_path / "echo", "build/echo", "1.4.0")
+    manifest = f"""{MANIFEST}\
+      valuesFrom:
+        - {{kind: ConfigMap, name: c}}
+        - {{kind: Secret, name: s, valuesKey: p, targetPath: p}}
+        - {{kind: Runtime, name: Q, targetPath: q}}
+        - {{kind: Runtime, name: V, targetPath: v}}
+  runtime:
+    values:
+      - {{query: "k8s:v1:Secret:apps:s", for: {{Q: obj.data.p}}}}
+      - {{query: "k8s:v1:Secret:apps:gone", for: {{V: obj.data.p}}}}
+---
+apiVersion: v1
+kind: List
+items:
+  - {{apiVersion: v1, kind: ConfigMap, metadata: {{name: c}}, data: {{values.yaml: "c: 1"}}}}
+  - {{apiVersion: v1, kind: Secret, metadata: {{name: s, namespace: apps}}, stringData: {{p: pw}}}}
+---
+apiVersion: source.toolkit.fluxcd.io/v1
+kind: OCIRepository
+metadata: {{name: echo}}
+spec: {{url: "oci://{sandbox.registry}/build/echo", insecure: true, ref: {{semver: 1.x}}}}
+"""
+    [obj] = objects(run("-f - -n apps --runtime-var V=a=b", stdin=manifest))
+    assert obj["spec"] == {"c": 1, "p": "pw", "q": "pw", "v": "a=b", **echo.DEFAULTS}
+    assert (obj["metadata"]["namespace"], obj["versions"][0]) == ("apps", "1.4.0")
+
+
+def test_a_kubeconfig_supplies_what_the_files_lack(run, sandbox, kube, namespace):
+    metadata = {"name": "c", "namespace": namespace}
+    kube.apply(
+        {
+            "apiVersion": "v1",
+            "kind": "ConfigMap",
+            "metadata": metadata,
+            "data": {"values.yaml": "c: 1"},
+        }
+    )
+    files = {"b.yaml": MANIFEST + "      valuesFrom: [{kind: ConfigMap, name: c}]\n"}
+    flags = f"-f b.yaml --source echo=echo -n {namespace}"
+    assert "does not exist" in run(flags, files).error
+    assert objects(run(f"{flags} --kubeconfig {sandbox.kubeconfig}"))[0]["spec"]["c"] == 1
+
+
+def test_a_cluster_of_the_bundle_can_be_chosen(run):
+    manifest = f"""{MANIFEST}\
+      valuesFrom: [{{kind: Runtime, name: TIMONI_CLUSTER_GROUP, targetPath: group}}]
+  clusters:
+    - {{name: eu, group: staging, kubeConfig: {{secretRef: {{name: eu}}}}}}
+    - {{name: us, group: prod, kubeConfig: {{secretRef: {{name: us}}}}}}
+"""
+    flags = "-f b.yaml --source echo=echo"
+    first = run(flags, {"b.yaml": manifest})
+    assert objects(first)[0]["spec"]["group"] == "staging" and "--cluster" in first.stderr
+    assert objects(run(f"{flags} --cluster us"))[0]["spec"]["group"] == "prod"
+    assert "it has eu, us" in run(f"{flags} --cluster asia").error
+
+
+def test_inline_values_are_ordered_as_the_api_server_stores_them(run):
+    manifest = MANIFEST + "      values: {z: {b: on, a: 1}}\n"
+    result = run("-f b.yaml --source echo=echo", {"b.yaml": manifest})
+    assert '{"a":1,"b":"on"}' in objects(result)[0]["text"]
+    assert "line 8: spec.instances[0].values.z.b is text here" in result.stderr
+
+
+def test_links_may_lead_as_far_as_the_git_repository(run, tmp_path):
+    (tmp_path / "echo/timoni.cue").rename(tmp_path / "shared.cue")
+    (tmp_path / "echo/timoni.cue").symlink_to("../shared.cue")
+    assert "--root" in run("echo --root echo").error
+    (tmp_path / ".git").mkdir()
+    assert len(objects(run("echo"))) == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "text", "expected"),
+    [
+        ("", "", "name a module's folder"),
+        ("echo -f b.yaml", "", "not both"),
+        ("echo -o xml", "", "not one of"),
+        ("echo --name A_", "", "name:"),
+        ("echo --values gone.yaml", "", "gone.yaml: No such file"),
+        ("echo --values b.yaml", "replicas: two", "replicas"),
+        ("b.yaml", "", "is a file"),
+        ("-f b.yaml", "", "found no Bundle"),
+        ("-f b.yaml", MANIFEST, "--source echo=DIR"),
+        ("-f b.yaml --source echo", MANIFEST, "NAME=VALUE"),
+        ("-f b.yaml --name x", MANIFEST, "goes with a module folder"),
+        (
+            "-f b.yaml",
+            MANIFEST + "      valuesfrom: []",
+            "line 8: spec.instances[0].valuesfrom: unknown field; did you mean 'valuesFrom'?",
+        ),
+        ("-f b.yaml", MANIFEST + "  target_namespace: a", "did you mean 'targetNamespace'"),
+        (
+            "-f b.yaml",
+            MANIFEST.replace("{name: shop}", "{name: shop, namspace: a}"),
+            "did you mean 'namespace'",
+        ),
+        ("-f b.yaml", MANIFEST.replace("kind: Bundle", "kind: Bundel"), "line 2: kind"),
+        ("-f b.yaml", MANIFEST.replace("kind: Bundle\n", ""), "line 1: expected an object"),
+        ("-f b.yaml", MANIFEST.replace("contrib.", ""), "line 1: apiVersion"),
+        ("-f b.yaml", MANIFEST + "  runtime: {vars: {A: 1.10}}", "put it in quotes"),
+        ("-f b.yaml", f"{MANIFEST}---\n{MANIFEST}", "given twice"),
+        (
+            "-f b.yaml",
+            "{apiVersion: v1, kind: Secret, metadata: {name: s}, data: {a: b!}}",
+            "data.a is not base64",
+        ),
+    ],
+    ids=lambda value: value[-20:],
+)
+def test_bad_input_is_explained(run, arguments, text, expected):
+    result = run(arguments, {"b.yaml": text})
+    assert expected in result.error
+    assert result.stdout == ""
+
+
+def test_a_failure_after_a_good_instance_prints_no_objects(tmp_path, cue):
+    bad = 'bundle: instances: bad: {module: url: "file://../echo", namespace: "a"'
+    bad += ', values: replicas: "x"}'
+    echo.write(tmp_path, echo.files("echo") | {"b/a.cue": echo.bundle_file(more=bad)})
+    command = [
+        sys.executable,
+        "-m",
+        "controller.cli.main",
+        "build",
+        "--cue",
+        cue,
+        "-f",
+        tmp_path / "b/a.cue",
+    ]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "instance bad" in result.stderr and "Traceback" not in result.stderr
+
+
+VARIABLES = {"S": 'a"\\(b)\n\tc\n', "N": "2Mi", "F": "1.10", "B": "true"}
+BUNDLES = {
+    "attributes": {
+        "b/a.cue": echo.bundle_file(
+            """
+            z: string & =~"^never" @timoni(runtime:string:S)
+            y: n: int @timoni(runtime:number:N)
+            x: "v\\(_f)"
+            w: *"kept" | string @timoni(runtime:string:UNSET)
+            if _on {v: 'raw\\x01'}
+            image: {repository: "r", digest: "d"}
+            """,
+            more="_f: 1 @timoni(runtime:number:F)\n_on: false @timoni(runtime:bool:B)",
+        )
+    },
+    "three-formats": {
+        "b/a.cue": "package fleet\n" + echo.bundle_file("z: 1, m: {y: 1}, k: [1, {b: 1, a: 2}]"),
+        "b/b.yaml": "base: &base {q: on, p: 1.10, mode: 0755}\n"
+        "bundle:\n  instances:\n    web:\n"
+        "      values:\n        m: {x: 2024-01-01}\n"
+        "        b: {z: 1, <<: *base, a: 9007199254740993}\n",
+        "c.json": '{"bundle": {"instances": {"web": {"values": {"a": null, "_b": "\\ud83d\\ude80"}}}}}',
+    },
+    "folders": {
+        "b/a.cue": echo.bundle_file(),
+        "c.cue": """
+            #Common: {replicas: *1 | int, labels: [string]: string}
+            for name in ["two", "one"] {
+                bundle: instances: (name): {
+                    module: url: "file://echo"
+                    namespace: name
+                    values: #Common & {labels: {b: name, a: name}, _hidden: 1}
+                }
+            }
+        """,
+    },
+}
+
+
+@pytest.mark.skipif(not shutil.which("timoni"), reason="timoni is not on PATH")
+@pytest.mark.parametrize("case", BUNDLES)
+def test_bundle_files_give_the_objects_of_timoni_bundle_build(run, case, tmp_path):
+    files = " ".join(f"-f {name}" for name in BUNDLES[case])
+    echo.write(tmp_path, BUNDLES[case])
+    command = [shutil.which("timoni"), "bundle", "build", "--runtime-from-env", *files.split()]
+    command += ["--kubeconfig", tmp_path / "none"]
+    theirs = subprocess.run(command, capture_output=True, env={"HOME": str(tmp_path), **VARIABLES})
+    assert theirs.returncode == 0, theirs.stderr
+    ours = run(files, more=[f"--runtime-var={name}={value}" for name, value in VARIABLES.items()])
+
+    def by_name(found: list) -> dict:
+        return {obj["metadata"]["name"]: obj for obj in found}
+
+    assert by_name(objects(ours)) == by_name(load_documents(theirs.stdout, "timoni"))
