@@ -239,7 +239,8 @@ BUNDLES = {
         "bundle:\n  instances:\n    web:\n"
         "      values:\n        m: {x: 2024-01-01}\n"
         "        b: {z: 1, <<: *base, a: 9007199254740993}\n",
-        "c.json": '{"bundle": {"instances": {"web": {"values": {"a": null, "_b": "\\ud83d\\ude80"}}}}}',
+        "c.json": '{"bundle": {"instances": {"web": {"values": '
+        '{"a": null, "_b": "\\ud83d\\ude80"}}}}}',
     },
     "folders": {
         "b/a.cue": echo.bundle_file(),
