@@ -40,7 +40,7 @@ class Access:
         route, credential = self.route, self.credential
         return key_of(
             (self.repository, self.insecure, self.ambient, self.provider),
-            (route.ca, route.client_certificate, route.skip_verify, route.proxy),
+            (route.ca, route.certificate, route.key, route.skip_verify, route.proxy),
             credential and astuple(credential),
         )
 
@@ -80,8 +80,9 @@ async def _pull_secrets(reader: Reader, namespace: str, spec: Mapping[str, Any])
             raise FetchError(f"{ref}, named by serviceAccountName, was not found")
         for item in account.get("imagePullSecrets") or ():
             name = item.get("name")
-            # As for the kubelet, a listed Secret that does not exist is no error.
-            if name and (secret := await reader.get(Ref.to("v1", "Secret", namespace, name))):
+            secret = await reader.get(Ref.to("v1", "Secret", namespace, name)) if name else None
+            # As for the kubelet, a listed Secret that is missing or of another type is no error.
+            if secret and any(_value(secret, key) for key in (".dockerconfigjson", ".dockercfg")):
                 secrets.append(secret)
     return secrets
 
@@ -111,7 +112,7 @@ async def _route(reader: Reader, namespace: str, spec: Mapping[str, Any]) -> Rou
         raise FetchError(
             f"{Ref.of(secret)} must hold ca.crt, or tls.crt with tls.key, or all three"
         )
-    return Route(ca, certificate + b"\n" + key if key else b"", proxy=proxy)
+    return Route(ca, certificate, key, proxy=proxy)
 
 
 def _proxy(secret: Object) -> str:

@@ -3,8 +3,8 @@
 import errno
 import gzip
 import posixpath
-import shutil
 import tarfile
+import time
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,8 +13,8 @@ from typing import IO, cast
 from reconcile.source.errors import FetchError
 from reconcile.source.limits import Limits, readable_size
 
-_CHUNK = 32 * 1024
-_LONGEST_HEADER = 64 * 1024
+_CHUNK = 256 * 1024
+_LONGEST_HEADER = 16 * 1024
 _HEADER_ALLOWANCE = 2048
 _LONGEST_PATH = 1024
 _DEEPEST_PATH = 64
@@ -61,14 +61,18 @@ def entry_path(name: str) -> tuple[str, ...]:
 class _BoundedStream:
     """Keeps `tarfile`, which believes the sizes in headers, from reading without end."""
 
-    def __init__(self, stream: gzip.GzipFile, limit: int) -> None:
+    def __init__(self, stream: gzip.GzipFile, limits: Limits, deadline: float) -> None:
         self._stream = stream
-        self._limit = limit
+        self._limit = limits.unpacked_bytes + (limits.entries + 16) * _HEADER_ALLOWANCE
+        self._seconds = limits.unpack_seconds
+        self._deadline = deadline
         self.last_read = b""
 
     def read(self, size: int) -> bytes:
         if not 0 <= size <= _LONGEST_HEADER or self.tell() + size > self._limit:
             raise FetchError("the archive's headers are over the size limit")
+        if time.monotonic() > self._deadline:
+            raise FetchError(f"unpacking took over the limit of {self._seconds:g}s")
         self.last_read = self._stream.read(size)
         return self.last_read
 
@@ -86,24 +90,25 @@ class _Unpacker:
         self._target = target
         self._limits = limits
         self._folders: set[tuple[str, ...]] = {()}
+        self._deadline = time.monotonic() + limits.unpack_seconds
         self._entries = 0
         self._bytes = 0
         self.files = 0
 
     def add(self, archive: Path) -> None:
-        limit = self._limits.unpacked_bytes + (self._limits.entries + 16) * _HEADER_ALLOWANCE
         with gzip.open(archive) as plain:
-            stream = _BoundedStream(plain, limit)
+            stream = _BoundedStream(plain, self._limits, self._deadline)
             with tarfile.open(fileobj=cast(IO[bytes], stream), mode="r:") as tar:
                 while member := tar.next():
                     # `tarfile` would keep every header, and extended ones can be large.
                     tar.members.clear()  # type: ignore[attr-defined]
-                    self._extract(tar, member)
+                    tar.pax_headers.clear()  # type: ignore[attr-defined]
+                    self._extract(plain, member)
             # `tarfile` takes a damaged header for the end, which would drop the later files.
             if stream.last_read.strip(b"\0"):
                 raise tarfile.ReadError("damaged header")
 
-    def _extract(self, tar: tarfile.TarFile, member: tarfile.TarInfo) -> None:
+    def _extract(self, plain: gzip.GzipFile, member: tarfile.TarInfo) -> None:
         parts = entry_path(member.name)
         self._count_entry()
         try:
@@ -113,7 +118,7 @@ class _Unpacker:
             elif member.issym():
                 _check_link(parts, member)
             elif member.isreg() and not member.issparse():
-                self._write(tar, member, parts)
+                self._write(plain, member, parts)
             else:
                 raise FetchError(
                     f"the archive entry {member.name[:200]!r} is a hard link, a device or "
@@ -126,7 +131,7 @@ class _Unpacker:
                 f"the archive entry {member.name[:200]!r} cannot be unpacked: {exc.strerror}"
             ) from None
 
-    def _write(self, tar: tarfile.TarFile, member: tarfile.TarInfo, parts: tuple[str, ...]) -> None:
+    def _write(self, plain: gzip.GzipFile, member: tarfile.TarInfo, parts: tuple[str, ...]) -> None:
         self._bytes += member.size
         if self._bytes > self._limits.unpacked_bytes:
             raise FetchError(
@@ -134,14 +139,16 @@ class _Unpacker:
                 f"{readable_size(self._limits.unpacked_bytes)}; leave out what the render "
                 "does not need"
             )
-        content = tar.extractfile(member)
-        if content is None or member.size < 0:
+        if member.size < 0 or plain.tell() != member.offset_data:
             raise tarfile.ReadError("a file without content")
         self._make_folders(parts[:-1])
         path = self._target.joinpath(*parts)
         self.files += not path.exists()
         with path.open("wb") as file:
-            shutil.copyfileobj(content, file, _CHUNK)
+            for start in range(0, member.size, _CHUNK):
+                wanted = min(_CHUNK, member.size - start)
+                if file.write(plain.read(wanted)) < wanted:
+                    raise tarfile.ReadError("a file that is cut short")
 
     def _make_folders(self, parts: tuple[str, ...]) -> None:
         """Folders that a name only implies count against the limit too."""

@@ -110,18 +110,20 @@ class Authenticator:
         realm = parse_url(parameters.get("realm", ""), "the registry's token service")
         if (registry.scheme, realm.scheme) == ("https", "http") and not access.insecure:
             raise FetchError("the registry's token service is on plain HTTP, which is refused")
-        query = {"scope": f"repository:{access.repository.path}:pull"}
-        if "service" in parameters:
-            query["service"] = parameters["service"]
+        # A mirror or a virtual repository may want a scope that differs from the path.
+        wanted = (parameters.get("scope"), f"repository:{access.repository.path}:pull")
+        scopes = list(dict.fromkeys(filter(None, wanted)))
+        query = {"service": parameters["service"]} if "service" in parameters else {}
         form, headers = None, {}
         if credential and credential.identity_token:
             form = query | {
+                "scope": " ".join(scopes),
                 "grant_type": "refresh_token",
                 "refresh_token": credential.identity_token,
                 "client_id": CONTROLLER,
             }
         else:
-            realm = realm.copy_merge_params(query)
+            realm = realm.copy_merge_params({**query, "scope": scopes})
             headers = {"Authorization": credential.basic} if credential else {}
         async with self._http.request(
             "POST" if form else "GET",

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterator, Sequence
 from contextlib import (
     AbstractAsyncContextManager,
     AsyncExitStack,
@@ -27,17 +27,19 @@ from reconcile.source.credentials import Ambient
 from reconcile.source.digest import Digest, key_of
 from reconcile.source.errors import FetchError, fetching
 from reconcile.source.http import Http
-from reconcile.source.limits import Limits
+from reconcile.source.limits import Budget, Limits
 from reconcile.source.lookups import Lookups
 from reconcile.source.manifest import Layer, Manifest
 from reconcile.source.pin import Pin, Tree
 from reconcile.source.reference import Wanted, parse_module, parse_repository
 from reconcile.source.registry import Registries
-from ssa.objects import Ref
+from ssa.objects import Object, Ref
 
 if TYPE_CHECKING:
     from api.v1alpha1 import Registry
     from ssa.client import Client
+
+_REMEMBERED = 16_384
 
 _Opener = Callable[[AsyncExitStack], Awaitable[Tree]]
 
@@ -84,10 +86,13 @@ class Fetcher:
         self._authenticator = Authenticator(self._http, self._ambient, limits)
         self._registries = Registries(self._http, self._authenticator, limits)
         self._lookups = Lookups(self._registries, limits.lookup_seconds)
-        self._artifacts = Artifacts(self._http, limits)
+        self._artifacts = Artifacts(self._http, limits, artifact_proxy)
         self._cache = Cache(Path(cache_dir), max_cache_bytes, limits, on_cache or (lambda _: None))
         # Artifacts that turned out to be a module's first layer, and are not downloaded again.
-        self._first_layers: LRUCache[tuple[Digest, Digest | None], bool] = LRUCache(4096)
+        self._first_layers: LRUCache[tuple[Digest, Digest | None], bool] = LRUCache(_REMEMBERED)
+        self._verified: LRUCache[Hashable, str] = LRUCache(_REMEMBERED)
+        # For `VerifiedSources`, which lives for one pass: the names that each Bundle's UID owns.
+        self.verifiers: LRUCache[str, frozenset[str]] = LRUCache(_REMEMBERED)
 
     async def __aenter__(self) -> Self:
         await self._cache.start()
@@ -100,10 +105,15 @@ class Fetcher:
     async def pin_source(self, reader: Reader, ref: Ref) -> Pin:
         """Pin the artifact of a Flux source, at the cost of one `reader.get`."""
         source = await reader.get(ref)
-        with fetching(ref):
-            if source is None:
+        if source is None:
+            with fetching(ref):
                 raise FetchError("not found; create it, or correct the reference to it")
-            artifact = status.usable_artifact(source)
+        return self.pin_object(reader, ref, source)
+
+    def pin_object(self, reader: Reader, ref: Ref, source: Object) -> Pin:
+        """As `pin_source`, for a source that the caller has read."""
+        with fetching(ref):
+            artifact = status.usable_artifact(source, self._verified)
             digest = Digest.parse(artifact.digest)
             tag, manifest_digest = "", None
             if ref.kind == OCI_REPOSITORY:
@@ -173,12 +183,14 @@ class Fetcher:
                 return await self._open_without_artifact(source, stack, exc)
             if not await asyncio.to_thread(_holds_only_cue_mod, path):
                 return Tree(path, source.artifact.metadata)
-            if not (await self._manifest(source))[1].is_timoni:
+            with _in_registry():
+                _, manifest = await self._manifest(source)
+            if not manifest.is_timoni:
                 return Tree(path, source.artifact.metadata)
             self._first_layers[known] = True
             await stack.aclose()
-        access, manifest = await self._manifest(source)
         with _in_registry():
+            access, manifest = await self._manifest(source)
             return await self._open_layers(access, manifest, manifest.module_layers(), stack)
 
     async def _open_without_artifact(
@@ -187,25 +199,24 @@ class Fetcher:
         try:
             access, manifest = await self._manifest(source)
             media_type = (source.spec.get("layerSelector") or {}).get("mediaType", "")
-            layers = (
-                manifest.module_layers()
-                if manifest.is_timoni
-                else manifest.served_layer(media_type)
-            )
+            if manifest.is_timoni:
+                self._first_layers[source.digest, source.manifest_digest] = True
+                layers = manifest.module_layers()
+            else:
+                layers = manifest.served_layer(media_type)
             return await self._open_layers(access, manifest, layers, stack)
         except FetchError as exc:
-            raise FetchError(f"{failure}; and {exc}") from None
+            raise FetchError(f"{failure}; pulling from the registry failed too: {exc}") from None
 
     async def _manifest(self, source: _Source) -> tuple[Access, Manifest]:
-        with _in_registry():
-            access = await read_access(
-                source.reader,
-                source.ref.namespace,
-                parse_repository(source.spec.get("url") or ""),
-                source.spec,
-                ambient=self._ambient_credentials and self._outside_cluster,
-            )
-            found = await self._lookups.find(access, Wanted(digest=source.manifest_digest), 0)
+        access = await read_access(
+            source.reader,
+            source.ref.namespace,
+            parse_repository(source.spec.get("url") or ""),
+            source.spec,
+            ambient=self._ambient_credentials and self._outside_cluster,
+        )
+        found = await self._lookups.find(access, Wanted(digest=source.manifest_digest), 0)
         return access, found.manifest
 
     def _artifact(self, source: _Source) -> AbstractAsyncContextManager[Path]:
@@ -224,10 +235,9 @@ class Fetcher:
 
         async def download(folder: Path) -> list[Path]:
             paths = [folder / f"layer-{index}" for index in range(len(layers))]
+            budget = Budget(self._limits.download_bytes)
             for layer, path in zip(layers, paths, strict=True):
-                await self._registries.save_blob(
-                    access, layer.digest, path, self._limits.download_bytes
-                )
+                await self._registries.save_blob(access, layer.digest, path, budget)
             return paths
 
         if len(layers) > self._limits.layers:

@@ -8,7 +8,6 @@ import asyncio
 import ipaddress
 import socket
 import ssl
-import tempfile
 import urllib.request
 from collections import Counter, OrderedDict
 from collections.abc import AsyncIterator, Callable, Mapping
@@ -24,7 +23,9 @@ from httpx_aiohttp import AiohttpTransport
 from api.v1alpha1.names import CONTROLLER
 from reconcile.source.digest import Digest
 from reconcile.source.errors import FetchError, UnreachableError
-from reconcile.source.limits import Limits, readable_size
+from reconcile.source.limits import Budget, Limits
+from ssa import tls
+from ssa.errors import KubeconfigError
 
 _REDIRECTS = {301, 302, 303, 307, 308}
 _MOST_REDIRECTS = 10
@@ -37,8 +38,8 @@ class Route:
     """How a server is reached and recognised."""
 
     ca: bytes = field(default=b"", repr=False)
-    # PEM: the certificate, then its key.
-    client_certificate: bytes = field(default=b"", repr=False)
+    certificate: bytes = field(default=b"", repr=False)
+    key: bytes = field(default=b"", repr=False)
     skip_verify: bool = False
     # A URL, which may hold a user and a password.
     proxy: str = field(default="", repr=False)
@@ -71,11 +72,13 @@ class Http:
         check_redirect: Callable[[httpx.URL], None] | None = None,
     ) -> AsyncIterator[httpx.Response]:
         """The response after redirects. The deadline covers the whole block."""
-        headers = {"User-Agent": CONTROLLER, **(headers or {})}
+        headers = {"User-Agent": CONTROLLER, "Accept-Encoding": "identity", **(headers or {})}
         timeouts = {"connect": self._limits.connect_seconds, "read": self._limits.silence_seconds}
         try:
             async with asyncio.timeout(seconds):
                 for _ in range(_MOST_REDIRECTS):
+                    # Credentials in a URL would be sent beside ours, or to another host.
+                    url = url.copy_with(userinfo=b"") if url.userinfo else url
                     request = httpx.Request(
                         method, url, headers=headers, data=form, extensions={"timeout": timeouts}
                     )
@@ -176,34 +179,31 @@ def cluster_service(host: str) -> tuple[str, str] | None:
 
 
 async def read(response: httpx.Response, limit: int) -> bytes:
-    body = bytearray()
-    async for chunk in _chunks(response, limit):
-        body += chunk
-    return bytes(body)
+    budget, data = Budget(limit), bytearray()
+    async for chunk in body(response, budget):
+        budget.spend(len(chunk))
+        data += chunk
+    return bytes(data)
 
 
-async def save(response: httpx.Response, path: Path, digest: Digest, limit: int) -> None:
-    """Stream the body to a file; raises unless it has that digest."""
+async def save(chunks: AsyncIterator[bytes], path: Path, digest: Digest, budget: Budget) -> None:
+    """Stream a body to a file; raises unless it has that digest."""
     hasher = digest.hasher()
     with path.open("wb") as file:
-        async for chunk in _chunks(response, limit):
+        async for chunk in chunks:
+            budget.spend(len(chunk))
             hasher.update(chunk)
             await asyncio.to_thread(file.write, chunk)
     digest.check(hasher)
 
 
-async def _chunks(response: httpx.Response, limit: int) -> AsyncIterator[bytes]:
-    too_large = FetchError(f"the download is over the limit of {readable_size(limit)}")
+def body(response: httpx.Response, budget: Budget) -> AsyncIterator[bytes]:
+    """Refuses at once a body that is declared to be over the budget."""
     declared = response.headers.get("Content-Length", "")
-    if declared.isdecimal() and int(declared[:20]) > limit:
-        raise too_large
-    size = 0
+    if declared.isdecimal():
+        budget.require(int(declared[:20]))
     # Raw, because decoding a Content-Encoding would expand it before it could be measured.
-    async for chunk in response.aiter_raw(min(_WRITE_BYTES, limit + 1)):
-        size += len(chunk)
-        if size > limit:
-            raise too_large
-        yield chunk
+    return response.aiter_raw(min(_WRITE_BYTES, budget.limit + 1))
 
 
 def _redirect_target(response: httpx.Response, route: Route) -> httpx.URL:
@@ -212,7 +212,7 @@ def _redirect_target(response: httpx.Response, route: Route) -> httpx.URL:
     target = parse_url(location, f"the redirect from {host}", response.url)
     if (response.url.scheme, target.scheme) == ("https", "http") and not route.skip_verify:
         raise FetchError(f"{host} redirected from HTTPS to plain HTTP, which is refused")
-    return target.copy_with(userinfo=b"")
+    return target
 
 
 def _build_transport(route: Route) -> AiohttpTransport:
@@ -228,25 +228,20 @@ def _build_transport(route: Route) -> AiohttpTransport:
 
 
 def _tls_context(route: Route) -> ssl.SSLContext:
-    context = httpx.create_ssl_context(verify=not route.skip_verify)
-    if not route.skip_verify:
-        context.load_default_certs()
+    """As in Flux, a private authority is trusted beside the system's."""
     try:
-        if route.ca:
+        context = tls.context(b"", route.skip_verify, route.certificate, route.key)
+    except KubeconfigError:
+        raise FetchError(
+            "tls.crt and tls.key in the certSecretRef are not a PEM certificate "
+            "and its unencrypted key"
+        ) from None
+    if route.ca:
+        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+        try:
             context.load_verify_locations(cadata=route.ca.decode("ascii", "ignore"))
-    except (ssl.SSLError, ValueError):
-        raise FetchError("ca.crt in the certSecretRef is not a PEM certificate") from None
-    if route.client_certificate:
-        with tempfile.NamedTemporaryFile() as file:
-            file.write(route.client_certificate)
-            file.flush()
-            try:
-                context.load_cert_chain(file.name, password=b"")
-            except ssl.SSLError:
-                raise FetchError(
-                    "tls.crt and tls.key in the certSecretRef are not a PEM certificate "
-                    "and its unencrypted key"
-                ) from None
+        except (ssl.SSLError, ValueError):
+            raise FetchError("ca.crt in the certSecretRef is not a PEM certificate") from None
     return context
 
 

@@ -2,11 +2,14 @@
 
 from dataclasses import dataclass
 
+from reconcile.source.errors import FetchError
+
 MIB = 1 << 20
 
 
 @dataclass(frozen=True, slots=True)
 class Limits:
+    # Of all layers together.
     download_bytes: int = 100 * MIB
     unpacked_bytes: int = 256 * MIB
     # Files, folders and links together.
@@ -19,7 +22,24 @@ class Limits:
     # Both deadlines include the wait for a turn at the host.
     lookup_seconds: float = 60
     download_seconds: float = 300
+    unpack_seconds: float = 120
     requests_per_host: int = 8
+
+
+@dataclass(slots=True)
+class Budget:
+    """The bytes that one or more bodies may have."""
+
+    limit: int
+    spent: int = 0
+
+    def require(self, size: int) -> None:
+        if self.spent + size > self.limit:
+            raise FetchError(f"the download is over the limit of {readable_size(self.limit)}")
+
+    def spend(self, size: int) -> None:
+        self.require(size)
+        self.spent += size
 
 
 def readable_size(size: int) -> str:

@@ -58,11 +58,7 @@ class Lookups:
         # A lookup already under way may have begun too early to count.
         while found is None or found.asked < oldest:
             found = await self._flights.join(key, lambda: self._look_up(access, key))
-        if wanted.digest and found.manifest.digest != wanted.digest:
-            raise FetchError(
-                f"the tag {found.tag} has the digest {found.manifest.digest}, not the "
-                f"{wanted.digest} that `digest` requires; correct one of them"
-            )
+        wanted.require_digest(found.tag, str(found.manifest.digest))
         return found
 
     async def _look_up(self, access: Access, key: _Key) -> Found:

@@ -36,6 +36,13 @@ class Wanted:
     range: Range | None = None
     digest: Digest | None = None
 
+    def require_digest(self, tag: str, found: str) -> None:
+        if self.digest and found != str(self.digest):
+            raise FetchError(
+                f"the tag {tag} has the digest {found}, not the {self.digest} that `digest` "
+                "requires; correct one of them"
+            )
+
 
 def is_tag(text: str) -> bool:
     return _TAG.fullmatch(text) is not None

@@ -13,8 +13,8 @@ from reconcile.source.access import Access
 from reconcile.source.auth import Authenticator, login_remedy
 from reconcile.source.digest import Digest
 from reconcile.source.errors import FetchError, UnreachableError
-from reconcile.source.http import Http, is_loopback, parse_url, read, same_origin, save
-from reconcile.source.limits import MIB, Limits
+from reconcile.source.http import Http, body, is_loopback, parse_url, read, same_origin, save
+from reconcile.source.limits import MIB, Budget, Limits
 from reconcile.source.manifest import ACCEPT, Manifest, parse_manifest
 from reconcile.source.reference import is_tag
 
@@ -60,24 +60,28 @@ class Registries:
         while len(seen) <= _MOST_PAGES and len(tags) <= self._limits.tags:
             async with self._request(access, "GET", page) as response:
                 _require_ok(response, access, "the repository's tag list")
-                tags += _parse_tags(await read(response, _PAGE_BYTES))
-            link = _NEXT_LINK.search(response.headers.get("Link", ""))
-            if link is None:
-                return tags
-            page = str(parse_url(link[1], "the next page of tags", response.url))
+                listed = _parse_tags(await read(response, _PAGE_BYTES))
+            tags += listed
+            if link := _NEXT_LINK.search(response.headers.get("Link", "")):
+                page = str(parse_url(link[1], "the next page of tags", response.url))
+                if page in seen:
+                    raise FetchError("the registry's pages of tags form a loop")
+            elif len(listed) == _TAGS_PER_PAGE:
+                # The Link header is optional, so a full page may have a successor without one.
+                page = f"tags/list?n={_TAGS_PER_PAGE}&last={listed[-1]}"
             if page in seen:
-                raise FetchError("the registry's pages of tags form a loop")
+                return list(dict.fromkeys(tags))
             seen.add(page)
         raise FetchError(
             f"the tag list is over the limit of {self._limits.tags} tags or {_MOST_PAGES} pages; "
             "name one version instead of a range"
         )
 
-    async def save_blob(self, access: Access, digest: Digest, path: Path, limit: int) -> None:
+    async def save_blob(self, access: Access, digest: Digest, path: Path, budget: Budget) -> None:
         seconds = self._limits.download_seconds
         async with self._request(access, "GET", f"blobs/{digest}", seconds) as response:
             _require_ok(response, access, f"the layer {digest}")
-            await save(response, path, digest, limit)
+            await save(body(response, budget), path, digest, budget)
 
     @asynccontextmanager
     async def _request(
@@ -152,9 +156,9 @@ def _require_ok(response: httpx.Response, access: Access, what: str) -> None:
     raise FetchError(f"the registry answered HTTP {status} for {what}")
 
 
-def _parse_tags(body: bytes) -> list[str]:
+def _parse_tags(data: bytes) -> list[str]:
     try:
-        tags = json.loads(body).get("tags") or []
+        tags = json.loads(data).get("tags") or []
     except (ValueError, AttributeError, RecursionError):
         tags = None
     if not isinstance(tags, list):

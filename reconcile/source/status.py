@@ -1,6 +1,7 @@
 """Decides from a Flux source's status whether its artifact may be used."""
 
 import re
+from collections.abc import Hashable, MutableMapping
 
 from api.flux import OCI_REPOSITORY, SOURCE_VERIFIED, Artifact
 from reconcile.source.errors import FetchError
@@ -10,14 +11,17 @@ _LONGEST_QUOTE = 1000
 _URL_USER = re.compile(r"(?<=://)[^/\s]*@")
 
 
-def usable_artifact(source: Object) -> Artifact:
-    """As in Flux, a source that is not Ready still offers its last artifact."""
+def usable_artifact(source: Object, verified: MutableMapping[Hashable, str]) -> Artifact:
+    """As in Flux, a source that is not Ready still offers its last artifact.
+
+    `verified` is where the revision that was last seen verified is kept for each source.
+    """
     artifact = Artifact.of(source)
     if artifact is None:
         raise FetchError(f"it has no artifact yet; {quote(source, 'Ready')}")
     if not artifact.digest:
         raise FetchError(f"its artifact has no digest; {quote(source, 'Ready')}")
-    if wants_verification(source) and not _is_verified(source, artifact):
+    if wants_verification(source) and not _is_verified(source, artifact.revision, verified):
         raise FetchError(
             f"the signature of revision {artifact.revision} is not verified; "
             f"{quote(source, SOURCE_VERIFIED)}; {quote(source, 'Ready')}"
@@ -52,17 +56,28 @@ def without_credentials(text: str) -> str:
     return _URL_USER.sub("", text)
 
 
-def _is_verified(source: Object, artifact: Artifact) -> bool:
+def _is_verified(source: Object, revision: str, seen: MutableMapping[Hashable, str]) -> bool:
     """A failed check leaves the old artifact in place, and a skipped one the old condition."""
-    verified = condition(source, SOURCE_VERIFIED)
-    if verified is None or verified.get("status") != "True":
+    verdict, meta = condition(source, SOURCE_VERIFIED), source["metadata"]
+    if verdict is None or verdict.get("status") != "True":
         return False
-    message = str(verified.get("message", ""))
-    checksum = artifact.revision.rpartition(":")[2]
+    key = meta.get("uid"), meta.get("generation")
+    if _covers(source, verdict, revision):
+        seen[key] = revision
+    # While a newly verified revision is being stored, the condition is ahead of the artifact.
+    return seen.get(key) == revision
+
+
+def _covers(source: Object, verdict: Object, revision: str) -> bool:
+    message = str(verdict.get("message", ""))
+    checksum = revision.rpartition(":")[2]
     named = bool(checksum) and checksum in message
-    if source["kind"] != OCI_REPOSITORY:
-        # Git's condition keeps its generation while the commit stays, and may name only a tag.
-        return named or "commit '" not in message
-    # Suspending makes a generation that source-controller never looks at.
-    current = verified.get("observedGeneration") == source["metadata"].get("generation")
-    return named and (current or bool(source["spec"].get("suspend")))
+    if source["kind"] == OCI_REPOSITORY:
+        # Suspending makes a generation that source-controller never looks at.
+        current = verdict.get("observedGeneration") == source["metadata"].get("generation")
+        return named and (current or bool(source["spec"].get("suspend")))
+    # Git's condition keeps its generation while the commit stays, and may name only a tag.
+    if named or "commit '" in message:
+        return named
+    tag = revision.rpartition("@")[0].removeprefix("refs/tags/")
+    return "tag '" not in message or f"tag '{tag}@" in message or f"tag '{tag}'" in message

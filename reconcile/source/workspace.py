@@ -9,7 +9,7 @@ import threading
 from dataclasses import dataclass
 from pathlib import Path
 
-_PREFIX = "sources-"
+_PREFIX = "timoni-controller-sources-"
 _BLOCK = 4096
 
 
