@@ -1,10 +1,13 @@
 """The flags that say what to render, shared by every command that renders."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+
+from controller.cli.errors import UserError
 
 DEFAULT_KUBE_VERSION = "1.36.3"
 
@@ -122,6 +125,8 @@ class BuildFlags:
     cluster: str | None = None
     name: str | None = None
     values: list[Path] | None = None
+    # YAML that is merged after `values`.
+    values_text: str | None = None
     package: str | None = None
     expressions: list[str] | None = None
     tags: list[str] | None = None
@@ -132,3 +137,10 @@ class BuildFlags:
     age_key_file: Path | None = None
     cue: Path | None = None
     cue_registry: str | None = None
+
+
+def pairs(items: Sequence[str] | None, flag: str) -> dict[str, str]:
+    parts = [item.partition("=") for item in items or ()]
+    if not all(key and equals for key, equals, _ in parts):
+        raise UserError(f"{flag} takes NAME=VALUE")
+    return {key: value for key, _, value in parts}

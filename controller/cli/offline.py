@@ -4,63 +4,107 @@ import base64
 import os
 import re
 import tempfile
-import uuid
-from collections.abc import Sequence
-from contextlib import nullcontext
-from dataclasses import replace
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from api.v1alpha1 import Bundle, Registry
 from controller.cli import terminal
-from controller.cli.build_flags import DEFAULT_KUBE_VERSION, BuildFlags
+from controller.cli.build_flags import DEFAULT_KUBE_VERSION, BuildFlags, pairs
 from controller.cli.errors import UserError
 from controller.cli.given import Given
-from reconcile.documents import Document, DocumentError, decode_text, suggestion
+from controller.cli.standins import local_sources
+from reconcile.documents import Document, decode_text, suggestion
 from reconcile.errors import ReconcileError
 from reconcile.inputs.files import File
-from reconcile.inputs.model import Artifact, Inputs, Overrides, Target, digest
+from reconcile.inputs.model import Inputs, Overrides, Target, digest
 from reconcile.inputs.resolver import Resolver
 from reconcile.inputs.runtime import CLUSTER_NAME
 from reconcile.inputs.values import file_values
 from reconcile.render.bundle import render_bundle
 from reconcile.render.cue import Cue
-from reconcile.render.locate import CueNotFoundError, find_cue
+from reconcile.render.locate import find_cue
 from reconcile.render.module import ModuleRenderer
 from reconcile.rendered import Rendered
 from reconcile.source.fetcher import Fetcher
-from reconcile.source.local import pin_directory
-from reconcile.source.pin import Pin, Tree
+from reconcile.source.pin import Pin
 from reconcile.validation import validate
 from ssa.client import Client
 from ssa.objects import Ref
 
-# The source of the Bundles that stand for DIR and for Timoni bundle files.
-_LOCAL = {"kind": "GitRepository", "name": "command-line"}
 _REGISTRY_FIELDS = ("secretRef", "certSecretRef", "insecure")
 _VERSION = re.compile(r"v?(\d+\.\d+)(\.\d+([-+][\w.+-]+)?)?")
 
 
-async def render_flags(
-    flags: BuildFlags, *, client: Client | None = None, bundles: Sequence[Bundle] = ()
-) -> list[tuple[Bundle, Rendered]]:
-    """Render what the flags name, and `bundles`, such as one read from the cluster.
+@dataclass(frozen=True, slots=True)
+class Workbench:
+    """What the flags name, ready to be rendered."""
 
-    DIR and Timoni bundle files get a Bundle made up for them. With a `client`, whatever is neither
-    in the files nor given by --source is read from the cluster, with that client's rights.
+    given: Given
+    flags: BuildFlags
+    resolver: Resolver
+    overrides: Overrides
+
+    async def render(
+        self, bundle: Bundle, cluster: str = "", client: Client | None = None
+    ) -> Rendered:
+        """Render any Bundle. `client` reaches the target cluster, not the one with the Bundle."""
+        given, overrides = self.given, self.overrides
+        target = await self._target(bundle, cluster, client)
+        resolution = self.resolver.begin(
+            bundle, given, client=None, max_age=3600, overrides=overrides
+        )
+        if bundle.spec.registry and bundle.spec.registry.verify:
+            terminal.warning(
+                f"Bundle {bundle.name}: signatures are verified only by the controller"
+            )
+        try:
+            inputs = _with_values(await resolution.inputs(target), self.flags, overrides)
+            return await render_bundle(inputs, self.resolver.modules)
+        except ReconcileError as exc:
+            several = len(given.bundles) > 1
+            subject = f"Bundle {bundle.namespace}/{bundle.name}: " if several else ""
+            raise UserError(subject + exc.message + _hint(exc.message, given)) from None
+
+    async def _target(self, bundle: Bundle, cluster: str, client: Client | None) -> Target:
+        flags = self.flags
+        version = flags.kube_version or (await client.version() if client else DEFAULT_KUBE_VERSION)
+        version = version.removeprefix("v") + (".0" if version.count(".") == 1 else "")
+        name = cluster or flags.cluster or self.overrides.runtime_vars.get(CLUSTER_NAME, "")
+        if not bundle.spec.clusters:
+            return Target(version, name, reader=self.given)
+        clusters = {cluster.name: cluster for cluster in bundle.spec.clusters}
+        if not name:
+            name = bundle.spec.clusters[0].name
+            if len(clusters) > 1:
+                terminal.warning(f"rendering for cluster {name}; choose another with --cluster")
+        if name not in clusters:
+            known = f"it has {', '.join(clusters)}{suggestion(name, clusters)}"
+            raise UserError(f"Bundle {bundle.name} has no cluster {name}; {known}")
+        # The objects of the hub are not those that the queries mean.
+        reader = replace(self.given, cluster=client)
+        return Target(version, name, clusters[name].group or "", reader)
+
+
+@asynccontextmanager
+async def open_workbench(
+    flags: BuildFlags, *, client: Client | None = None
+) -> AsyncIterator[Workbench]:
+    """DIR and Timoni bundle files get a Bundle made up for them.
+
+    With a `client`, whatever is neither in the files nor given by --source is read from the
+    cluster, with that client's rights.
     """
-    _check(flags, bool(bundles))
+    _check(flags)
     with tempfile.TemporaryDirectory(prefix="timoni-controller-") as folder:
         scratch = Path(folder)
-        given = Given(flags.namespace or "default", client, list(bundles))
+        given = Given(flags.namespace or "default", client)
         for path in flags.files or ():
             given.add(path, scratch)
-        local = _local_sources(flags, given)
-        if not given.bundles:
-            names = ", ".join(map(str, flags.files or ()))
-            raise UserError(f"{names}: found no Bundle manifest and no Timoni bundle")
-        cue = Cue(_cue(flags), registry=flags.cue_registry, work_dir=scratch)
+        local = local_sources(flags, given)
+        cue = Cue(find_cue(flags.cue), registry=flags.cue_registry, work_dir=scratch)
         docker = Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker") / "config.json"
         fetcher = Fetcher(
             scratch, docker_config=docker, ambient_credentials=True, artifact_proxy=client
@@ -68,29 +112,28 @@ async def render_flags(
         overrides = Overrides(
             local,
             partial(_pin_source, fetcher, given),
-            _pairs(flags.runtime_vars, "--runtime-var"),
+            pairs(flags.runtime_vars, "--runtime-var"),
             flags.module_version,
             _identities(flags.age_key_file),
         )
         async with fetcher, ModuleRenderer(cue) as modules:
-            resolver = Resolver(fetcher, cue, modules)
-            return [await _render(resolver, b, flags, given, overrides) for b in given.bundles]
+            yield Workbench(given, flags, Resolver(fetcher, cue, modules), overrides)
 
 
-async def _render(
-    resolver: Resolver, bundle: Bundle, flags: BuildFlags, given: Given, overrides: Overrides
-) -> tuple[Bundle, Rendered]:
-    target = _target(bundle, flags, given, overrides)
-    resolution = resolver.begin(bundle, given, client=None, max_age=3600, overrides=overrides)
-    if bundle.spec.registry and bundle.spec.registry.verify:
-        terminal.warning(f"Bundle {bundle.name}: signatures are verified only by the controller")
-    try:
-        inputs = _with_values(await resolution.inputs(target), flags, overrides)
-        rendered = await render_bundle(inputs, resolver.modules)
-    except ReconcileError as exc:
-        subject = f"Bundle {bundle.namespace}/{bundle.name}: " if len(given.bundles) > 1 else ""
-        raise UserError(subject + exc.message + _hint(exc.message, given)) from None
-    return bundle, rendered
+async def render_flags(
+    flags: BuildFlags, *, client: Client | None = None
+) -> list[tuple[Bundle, Rendered]]:
+    """Render every Bundle that the flags name; there must be one."""
+    if not (flags.directory or flags.files):
+        raise UserError("name a module's folder, or a Bundle with -f FILE")
+    async with open_workbench(flags, client=client) as bench:
+        if not bench.given.bundles:
+            names = ", ".join(map(str, flags.files or ()))
+            raise UserError(f"{names}: found no Bundle manifest and no Timoni bundle")
+        return [
+            (bundle, await bench.render(bundle, client=None if bundle.spec.clusters else client))
+            for bundle in bench.given.bundles
+        ]
 
 
 def _hint(message: str, given: Given) -> str:
@@ -103,16 +146,14 @@ def _hint(message: str, given: Given) -> str:
     return ""
 
 
-def _check(flags: BuildFlags, has_bundles: bool) -> None:
+def _check(flags: BuildFlags) -> None:
     if flags.directory and flags.files:
         raise UserError(
             "give a module's folder or -f, not both; values for a folder go in --values"
         )
-    if not (flags.directory or flags.files or has_bundles):
-        raise UserError("name a module's folder, or a Bundle with -f FILE")
     for_directory = {
         "--name": flags.name,
-        "--values": flags.values,
+        "--values": flags.values or flags.values_text,
         "--package": flags.package,
         "--expression": flags.expressions,
         "--tag": flags.tags,
@@ -129,20 +170,6 @@ def _check(flags: BuildFlags, has_bundles: bool) -> None:
         raise UserError(f"--kube-version {flags.kube_version} is not a version such as 1.34.0")
 
 
-def _pairs(items: Sequence[str] | None, flag: str) -> dict[str, str]:
-    pairs = [item.partition("=") for item in items or ()]
-    if not all(key and equals for key, equals, _ in pairs):
-        raise UserError(f"{flag} takes NAME=VALUE")
-    return {key: value for key, _, value in pairs}
-
-
-def _cue(flags: BuildFlags) -> Path:
-    try:
-        return find_cue(flags.cue)
-    except CueNotFoundError as exc:
-        raise UserError(str(exc)) from None
-
-
 def _identities(path: Path | None) -> tuple[str, ...]:
     if path is None:
         return ()
@@ -153,95 +180,21 @@ def _identities(path: Path | None) -> tuple[str, ...]:
     return tuple(sops.age_identities(secret | {"data": {"file.agekey": data}}))
 
 
-def _local_sources(flags: BuildFlags, given: Given) -> dict[str, Artifact]:
-    """The folders by name. Adds the Bundle that stands for DIR or for Timoni bundle files."""
-    folders = _pairs(flags.sources, "--source")
-    local = {name: _folder(Path(path).expanduser(), flags.root) for name, path in folders.items()}
-    if flags.runtime_files and not given.timoni_files:
-        raise UserError("--runtime goes with Timoni bundle files; a Bundle has spec.runtime.files")
-    if flags.directory:
-        local[_LOCAL["name"]] = _folder(flags.directory, flags.root)
-        given.bundles.append(_directory_bundle(flags.directory, flags, given.namespace))
-    elif given.timoni_files:
-        here = Tree(Path.cwd())
-        pin = Pin(
-            uuid.uuid4().hex, "local", f"file://{here.path}", "unknown", lambda: nullcontext(here)
-        )
-        local[_LOCAL["name"]] = Artifact(pin, "", flags.root or Path("/"), free_paths=True)
-        for path in flags.runtime_files or ():
-            path.stat()
-        spec = {
-            "sourceRef": _LOCAL,
-            "files": [str(path) for path in given.timoni_files],
-            "runtime": {"files": [str(path) for path in flags.runtime_files or ()]},
-            "registry": {"insecure": flags.registry_insecure},
-        }
-        given.bundles.append(_bundle("bundle", given.namespace, spec))
-    return local
-
-
-def _folder(path: Path, root: Path | None) -> Artifact:
-    if path.is_file():
-        raise UserError(f"{path} is a file; name a module's folder, or give a Bundle with -f")
-    pin = pin_directory(path)
-    real = path.resolve()
-    # Repositories share schemas between their modules through links.
-    repository = next((p for p in (real, *real.parents) if (p / ".git").exists()), real)
-    return Artifact(pin, str(path), root or repository)
-
-
-def _directory_bundle(directory: Path, flags: BuildFlags, namespace: str) -> Bundle:
-    own_name = re.sub(r"[^a-z0-9]+", "-", directory.resolve().name.lower())[:63].strip("-")
-    name = flags.name or own_name or "module"
-    module = {
-        "sourceRef": _LOCAL,
-        "package": flags.package or "main",
-        "expressions": flags.expressions or None,
-        "tags": _pairs(flags.tags, "--tag") or None,
-    }
-    return _bundle(
-        name, namespace, {"instances": [{"name": name, "namespace": namespace, "module": module}]}
-    )
-
-
-def _bundle(name: str, namespace: str, spec: dict[str, Any]) -> Bundle:
-    manifest = {"metadata": {"name": name, "namespace": namespace}, "spec": spec}
-    try:
-        return validate(Bundle, Document(manifest), "flags")
-    except DocumentError as exc:
-        raise UserError(re.sub(r"flags: (spec\.instances\[0\]\.)?", "", str(exc))) from None
-
-
 def _with_values(inputs: Inputs, flags: BuildFlags, overrides: Overrides) -> Inputs:
     """Add --values to the one instance of DIR."""
-    if not flags.values:
-        return inputs
-    contents = [(str(path), path.read_bytes()) for path in flags.values]
+    contents = [(str(path), path.read_bytes()) for path in flags.values or ()]
     files = [File(name, data, digest(data)) for name, data in contents]
+    if flags.values_text:
+        data = flags.values_text.encode()
+        files.append(File("the parameter values", data, digest(data), is_key=True))
+    if not files:
+        return inputs
     layers = tuple(v for file in files for v in file_values(file, overrides.identities or None))
     return replace(
         inputs,
         instances=(replace(inputs.instances[0], values=layers),),
         secrets=inputs.secrets.union(*(values.secrets for values in layers)),
     )
-
-
-def _target(bundle: Bundle, flags: BuildFlags, given: Given, overrides: Overrides) -> Target:
-    version = (flags.kube_version or DEFAULT_KUBE_VERSION).removeprefix("v")
-    version += ".0" if version.count(".") == 1 else ""
-    name = flags.cluster or overrides.runtime_vars.get(CLUSTER_NAME, "")
-    if not bundle.spec.clusters:
-        return Target(version, name, reader=given)
-    clusters = {cluster.name: cluster for cluster in bundle.spec.clusters}
-    if not name:
-        name = bundle.spec.clusters[0].name
-        if len(clusters) > 1:
-            terminal.warning(f"rendering for cluster {name}; choose another with --cluster")
-    if name not in clusters:
-        known = f"it has {', '.join(clusters)}{suggestion(name, clusters)}"
-        raise UserError(f"Bundle {bundle.name} has no cluster {name}; {known}")
-    # The client's cluster is the hub, whose objects are not those that the queries mean.
-    return Target(version, name, clusters[name].group or "", replace(given, cluster=None))
 
 
 async def _pin_source(fetcher: Fetcher, given: Given, ref: Ref) -> Pin:

@@ -1,51 +1,12 @@
 import json
-import shutil
 import subprocess
 import sys
 
 import pytest
 import yaml
-from typer.testing import CliRunner
 
-from controller.cli.errors import explanation
-from controller.cli.main import app
-from reconcile.documents import load_documents
+from tests.controller.build.building import MANIFEST, objects
 from tests.reconcile.inputs import echo
-
-MANIFEST = """\
-apiVersion: timoni.contrib.fluxcd.io/v1alpha1
-kind: Bundle
-metadata: {name: shop}
-spec:
-  instances:
-    - name: web
-      module: {sourceRef: {kind: OCIRepository, name: echo}}
-"""
-
-
-@pytest.fixture
-def run(tmp_path, cue, monkeypatch):
-    """Runs `build` among the given files; returns the result, with any error as `.error`."""
-    echo.write(tmp_path, echo.files("echo"))
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
-    monkeypatch.delenv("SOPS_AGE_KEY_FILE", raising=False)
-
-    def invoke(arguments: str, files: dict | None = None, stdin: str | None = None, more=()):
-        echo.write(tmp_path, files or {})
-        result = CliRunner().invoke(
-            app, ["build", "--cue", str(cue), *arguments.split(), *more], stdin
-        )
-        result.error = explanation(result.exception) if result.exception else ""
-        assert result.error is not None, result.exception
-        return result
-
-    return invoke
-
-
-def objects(result) -> list:
-    assert result.error == ""
-    return load_documents(result.stdout_bytes, "stdout")
 
 
 def test_a_folder_is_rendered_with_its_flags(run):
@@ -216,60 +177,3 @@ def test_a_failure_after_a_good_instance_prints_no_objects(tmp_path, cue):
     result = subprocess.run(command, capture_output=True, text=True)
     assert (result.returncode, result.stdout) == (1, "")
     assert "instance bad" in result.stderr and "Traceback" not in result.stderr
-
-
-VARIABLES = {"S": 'a"\\(b)\n\tc\n', "N": "2Mi", "F": "1.10", "B": "true"}
-BUNDLES = {
-    "attributes": {
-        "b/a.cue": echo.bundle_file(
-            """
-            z: string & =~"^never" @timoni(runtime:string:S)
-            y: n: int @timoni(runtime:number:N)
-            x: "v\\(_f)"
-            w: *"kept" | string @timoni(runtime:string:UNSET)
-            if _on {v: 'raw\\x01'}
-            image: {repository: "r", digest: "d"}
-            """,
-            more="_f: 1 @timoni(runtime:number:F)\n_on: false @timoni(runtime:bool:B)",
-        )
-    },
-    "three-formats": {
-        "b/a.cue": "package fleet\n" + echo.bundle_file("z: 1, m: {y: 1}, k: [1, {b: 1, a: 2}]"),
-        "b/b.yaml": "base: &base {q: on, p: 1.10, mode: 0755}\n"
-        "bundle:\n  instances:\n    web:\n"
-        "      values:\n        m: {x: 2024-01-01}\n"
-        "        b: {z: 1, <<: *base, a: 9007199254740993}\n",
-        "c.json": '{"bundle": {"instances": {"web": {"values": '
-        '{"a": null, "_b": "\\ud83d\\ude80"}}}}}',
-    },
-    "folders": {
-        "b/a.cue": echo.bundle_file(),
-        "c.cue": """
-            #Common: {replicas: *1 | int, labels: [string]: string}
-            for name in ["two", "one"] {
-                bundle: instances: (name): {
-                    module: url: "file://echo"
-                    namespace: name
-                    values: #Common & {labels: {b: name, a: name}, _hidden: 1}
-                }
-            }
-        """,
-    },
-}
-
-
-@pytest.mark.skipif(not shutil.which("timoni"), reason="timoni is not on PATH")
-@pytest.mark.parametrize("case", BUNDLES)
-def test_bundle_files_give_the_objects_of_timoni_bundle_build(run, case, tmp_path):
-    files = " ".join(f"-f {name}" for name in BUNDLES[case])
-    echo.write(tmp_path, BUNDLES[case])
-    command = [shutil.which("timoni"), "bundle", "build", "--runtime-from-env", *files.split()]
-    command += ["--kubeconfig", tmp_path / "none"]
-    theirs = subprocess.run(command, capture_output=True, env={"HOME": str(tmp_path), **VARIABLES})
-    assert theirs.returncode == 0, theirs.stderr
-    ours = run(files, more=[f"--runtime-var={name}={value}" for name, value in VARIABLES.items()])
-
-    def by_name(found: list) -> dict:
-        return {obj["metadata"]["name"]: obj for obj in found}
-
-    assert by_name(objects(ours)) == by_name(load_documents(theirs.stdout, "timoni"))
