@@ -1,0 +1,124 @@
+"""The routes of the read-only web page.
+
+Every page is whole without JavaScript. `live.js` asks for the same address again and patches in
+the difference, so there is no second API and no connection for a proxy to keep open.
+"""
+
+import hashlib
+import ipaddress
+from collections.abc import Callable
+from importlib.resources import files
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from controller.web.detail import Detail
+from controller.web.events import EventReader
+from controller.web.listing import Bundles, Index, Listing, Query
+from controller.web.pages import Pages
+from ssa.client import Client
+
+_ASSETS = {"style.css": "text/css", "live.js": "text/javascript", "icon.svg": "image/svg+xml"}
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "Cache-Control": "private, no-cache",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+}
+_FOREIGN_HOST = (
+    "Over loopback, this page answers only to localhost or an IP address. "
+    "Have your proxy send the upstream's address as the Host header.\n"
+)
+
+
+def web_routes(bundles: Bundles, version: Callable[[], int], client: Client) -> list[web.RouteDef]:
+    """`version` grows whenever a Bundle changes. `client` only lists Events."""
+    site = _Site(bundles, version, client)
+    handlers = {
+        "/": site.all_bundles,
+        "/bundles/{namespace}/{name}": site.one_bundle,
+        **{f"/static/{name}": _asset(name, type_) for name, type_ in _ASSETS.items()},
+    }
+    return [web.get(path, _guarded(handler)) for path, handler in handlers.items()]
+
+
+class _Site:
+    """Links are relative, so that a proxy can serve the page under any path."""
+
+    def __init__(self, bundles: Bundles, version: Callable[[], int], client: Client) -> None:
+        self._bundles = bundles
+        self._index = Index(bundles, version)
+        self._events = EventReader(client)
+        self._pages = Pages()
+
+    async def all_bundles(self, request: web.Request) -> web.Response:
+        try:
+            query = Query.parse(request.query)
+        except ValueError as exc:
+            return await self._problem(request, 400, "./", "Bad address", str(exc))
+        listing = Listing.of(await self._index.summaries(), query)
+        page = await self._pages.render("list.html", root="./", query=query, listing=listing)
+        return _respond(request, page, "text/html")
+
+    async def one_bundle(self, request: web.Request) -> web.Response:
+        key, root = (request.match_info["namespace"], request.match_info["name"]), "../../"
+        bundle = self._bundles.raw(key)
+        if bundle is None:
+            text = f"{'/'.join(key)} does not exist, or this controller does not watch it."
+            return await self._problem(request, 404, root, "No such Bundle", text)
+        events = await self._events.of(bundle)
+        detail = Detail.of(bundle, request.query.get("cluster"))
+        page = await self._pages.render("bundle.html", root=root, bundle=detail, events=events)
+        return _respond(request, page, "text/html")
+
+    async def _problem(
+        self, request: web.Request, status: int, root: str, title: str, text: str
+    ) -> web.Response:
+        page = await self._pages.render("problem.html", root=root, title=title, text=text)
+        return _respond(request, page, "text/html", status)
+
+
+def _asset(name: str, content_type: str) -> Handler:
+    body = (files("controller.web") / "static" / name).read_bytes()
+
+    async def handle(request: web.Request) -> web.Response:
+        return _respond(request, body, content_type)
+
+    return handle
+
+
+def _respond(request: web.Request, body: bytes, type_: str, status: int = 200) -> web.Response:
+    tag = hashlib.sha256(body).hexdigest()[:32]
+    headers = _HEADERS | {"ETag": f'W/"{tag}"'}
+    if status == 200 and any(known.value == tag for known in request.if_none_match or ()):
+        return web.Response(status=304, headers=headers)
+    response = web.Response(
+        status=status, body=body, content_type=type_, charset="utf-8", headers=headers
+    )
+    response.enable_compression()
+    return response
+
+
+def _guarded(handler: Handler) -> Handler:
+    """Any site could point its own name at 127.0.0.1 and read a port-forwarded page."""
+
+    async def handle(request: web.Request) -> web.StreamResponse:
+        local = request.get_extra_info("sockname")
+        if local and ipaddress.ip_address(local[0]).is_loopback and not _is_local(request.host):
+            return web.Response(status=403, text=_FOREIGN_HOST, headers=_HEADERS)
+        return await handler(request)
+
+    return handle
+
+
+def _is_local(host: str) -> bool:
+    name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
+    try:
+        ipaddress.ip_address(name)
+    except ValueError:
+        return name.lower() == "localhost"
+    return True

@@ -1,0 +1,72 @@
+"""A Bundle's Events, the only thing for which the page asks the API server."""
+
+import asyncio
+from dataclasses import dataclass
+
+from cachetools import TTLCache
+
+from api.v1alpha1.names import CONTROLLER
+from ssa.client import Client
+from ssa.errors import ApiError
+from ssa.objects import Object
+
+_SHOWN = 30
+_FRESH_SECONDS = 5
+# A page is most needed when the API server struggles, so it does not wait long for Events.
+_PATIENCE_SECONDS = 2
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    name: str
+    time: str
+    warning: bool
+    reason: str
+    message: str
+    count: int
+
+
+@dataclass(frozen=True, slots=True)
+class Events:
+    newest_first: tuple[Event, ...] = ()
+    problem: str = ""
+
+
+class EventReader:
+    """However many people look at a Bundle, they share one request every few seconds."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._reads: TTLCache[str, asyncio.Task[Events]] = TTLCache(64, _FRESH_SECONDS)
+
+    async def of(self, bundle: Object) -> Events:
+        namespace, uid = bundle["metadata"]["namespace"], bundle["metadata"]["uid"]
+        read = self._reads.get(uid)
+        if read is None:
+            read = self._reads[uid] = asyncio.create_task(self._read(namespace, uid))
+        return await asyncio.shield(read)
+
+    async def _read(self, namespace: str, uid: str) -> Events:
+        # Only our own are masked. Those of, say, a policy engine may quote the Bundle's values.
+        selector = f"involvedObject.uid={uid},source={CONTROLLER}"
+        try:
+            async with asyncio.timeout(_PATIENCE_SECONDS):
+                found = await self._client.list("v1", "Event", namespace, field_selector=selector)
+        except TimeoutError:
+            return Events(problem="the API server did not answer in time")
+        except ApiError as exc:
+            return Events(problem=str(exc))
+        # Times have whole seconds; a name ends in the nanosecond of the Event's creation.
+        events = sorted(map(_event, found), key=lambda e: (e.time, e.name), reverse=True)
+        return Events(tuple(events[:_SHOWN]))
+
+
+def _event(obj: Object) -> Event:
+    return Event(
+        name=obj["metadata"]["name"],
+        time=obj.get("lastTimestamp") or obj["metadata"]["creationTimestamp"],
+        warning=obj.get("type") == "Warning",
+        reason=obj.get("reason", ""),
+        message=obj.get("message", ""),
+        count=obj.get("count") or 1,
+    )

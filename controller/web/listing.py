@@ -1,0 +1,111 @@
+"""The list of all Bundles: kept in step with the controller's store, searched and paged."""
+
+import asyncio
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol, Self
+from urllib.parse import urlencode
+
+from controller.web.summary import State, Summary
+from ssa.objects import Object
+
+Key = tuple[str, str]
+
+PAGE_SIZE = 100
+# Bundles that are decoded before the reconcilers get a turn.
+_SLICE = 20
+_QUERY_LENGTH = 300
+_RANK = {state: rank for rank, state in enumerate(State)}
+
+
+class Bundles(Protocol):
+    """The Bundles that the controller watches, by namespace and name."""
+
+    def keys(self) -> Iterable[Key]: ...
+
+    def raw(self, key: Key) -> Object | None:
+        """Decodes the Bundle anew on each call."""
+
+    def resource_version(self, key: Key) -> str | None: ...
+
+
+class Index:
+    """Works only when asked, and decodes only the Bundles that changed since the last time."""
+
+    def __init__(self, bundles: Bundles, version: Callable[[], int]) -> None:
+        self._bundles = bundles
+        self._version = version
+        self._indexed: int | None = None
+        self._known: dict[Key, tuple[str | None, Summary]] = {}
+        self._sorted: list[Summary] = []
+        self._lock = asyncio.Lock()
+
+    async def summaries(self) -> Sequence[Summary]:
+        """Those that need attention come first."""
+        async with self._lock:
+            if (version := self._version()) != self._indexed:
+                await self._refresh()
+                self._indexed = version
+        return self._sorted
+
+    async def _refresh(self) -> None:
+        known, decoded = {}, 0
+        for key in list(self._bundles.keys()):
+            entry, current = self._known.get(key), self._bundles.resource_version(key)
+            if entry and entry[0] == current:
+                known[key] = entry
+            elif bundle := self._bundles.raw(key):
+                known[key] = current, Summary.of(bundle)
+                decoded += 1
+                if decoded % _SLICE == 0:
+                    await asyncio.sleep(0)
+        self._known = known
+        summaries = (summary for _, summary in known.values())
+        self._sorted = sorted(summaries, key=lambda s: (_RANK[s.state], s.namespace, s.name))
+
+
+@dataclass(frozen=True, slots=True)
+class Query:
+    text: str = ""
+    state: State | None = None
+    page: int = 1
+
+    @classmethod
+    def parse(cls, parameters: Mapping[str, str]) -> Self:
+        """Raises ValueError with a message for the user."""
+        state, page = parameters.get("state", "").lower(), parameters.get("page") or "1"
+        if state and state not in _RANK:
+            raise ValueError(f"The state must be one of {', '.join(State)}.")
+        if not (page.isascii() and page.isdigit() and len(page) < 10 and int(page)):
+            raise ValueError("The page must be a number, starting at 1.")
+        text = parameters.get("q", "")[:_QUERY_LENGTH].strip()
+        return cls(text, State(state) if state else None, int(page))
+
+    def link(self, state: State | None, page: int = 1) -> str:
+        """The address of the same search, relative to the list."""
+        parameters = {"q": self.text, "state": state, "page": page if page > 1 else None}
+        encoded = urlencode({key: value for key, value in parameters.items() if value})
+        return f"./?{encoded}" if encoded else "./"
+
+
+@dataclass(frozen=True, slots=True)
+class Listing:
+    rows: Sequence[Summary]
+    # Of the Bundles that match the search, whatever their state.
+    counts: Counter[State]
+    matches: int
+    page: int
+    pages: int
+
+    @classmethod
+    def of(cls, summaries: Sequence[Summary], query: Query) -> Self:
+        """A page past the end becomes the last: the list may shrink under its reader."""
+        for word in set(query.text.lower().split()):
+            summaries = [summary for summary in summaries if word in summary.text]
+        counts = Counter(summary.state for summary in summaries)
+        rows = [summary for summary in summaries if query.state in (None, summary.state)]
+        pages = max(1, math.ceil(len(rows) / PAGE_SIZE))
+        page = min(query.page, pages)
+        return cls(rows[(page - 1) * PAGE_SIZE : page * PAGE_SIZE], counts, len(rows), page, pages)

@@ -1,0 +1,58 @@
+"""Renders the templates."""
+
+import asyncio
+import re
+from urllib.parse import quote
+
+from api.v1alpha1 import Phase, Result
+from controller.web import graph
+from controller.web.summary import State
+from reconcile.wording import clip
+
+# Pieces of a page that are rendered before the reconcilers get a turn.
+_SLICE = 500
+_DIGEST = re.compile(r"\b((?:sha\d+|blake3):[0-9a-f]{8})[0-9a-f]{32,}\b")
+# The state whose colour and symbol a phase or a result borrows.
+_LOOKS = {
+    Phase.PENDING: "pending",
+    Phase.APPLYING: State.PROGRESSING,
+    Phase.APPLIED: State.PROGRESSING,
+    Phase.READY: State.READY,
+    Phase.UNHEALTHY: State.FAILING,
+    Phase.FAILED: State.FAILING,
+    Result.PROGRESSING: State.PROGRESSING,
+    Result.SUCCEEDED: State.READY,
+    Result.FAILED: State.FAILING,
+    Result.SUPERSEDED: "pending",
+}
+
+
+class Pages:
+    def __init__(self) -> None:
+        import jinja2
+
+        environment = jinja2.Environment(
+            loader=jinja2.PackageLoader("controller.web"),
+            autoescape=True,
+            auto_reload=False,
+            undefined=jinja2.StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+        )
+        environment.filters |= {
+            "clip": clip,
+            "look": _LOOKS.__getitem__,
+            "segment": lambda text: quote(text, safe=""),
+            "short": lambda text: _DIGEST.sub(r"\1", text),
+        }
+        environment.globals |= {"states": list(State), "sizes": graph}
+        # Compiled now, at start, and not while the controller is at work.
+        self._templates = {n: environment.get_template(n) for n in environment.list_templates()}
+
+    async def render(self, name: str, **context: object) -> bytes:
+        pieces = []
+        for piece in self._templates[name].generate(context):
+            pieces.append(piece)
+            if len(pieces) % _SLICE == 0:
+                await asyncio.sleep(0)
+        return "".join(pieces).encode(errors="replace")

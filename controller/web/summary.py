@@ -1,0 +1,88 @@
+"""What the list shows of one Bundle. Pure."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Self
+
+from api.v1alpha1.names import ConditionType, Reason
+from reconcile.wording import clip
+from ssa.objects import Object, condition
+
+# Ready is False for these too, but nothing has failed.
+_HELD = frozenset({Reason.APPROVAL_REQUIRED, Reason.WINDOW_CLOSED})
+_UNDER_WAY = frozenset({Reason.PROGRESSING, Reason.DEPENDENCY_NOT_READY, Reason.SOAKING})
+_MESSAGE_LENGTH = 300
+
+
+class State(StrEnum):
+    """In the order in which they need attention."""
+
+    FAILING = "failing"
+    HELD = "held"
+    DRIFTED = "drifted"
+    PROGRESSING = "progressing"
+    SUSPENDED = "suspended"
+    READY = "ready"
+
+
+def state_of_reason(reason: str | None) -> State:
+    """The state of a Bundle or a cluster that is not ready."""
+    if reason in _HELD:
+        return State.HELD
+    return State.PROGRESSING if not reason or reason in _UNDER_WAY else State.FAILING
+
+
+def state_of(bundle: Object) -> State:
+    if bundle["spec"].get("suspend"):
+        return State.SUSPENDED
+    meta, ready = bundle["metadata"], condition(bundle, ConditionType.READY) or {}
+    if ready.get("observedGeneration") != meta.get("generation"):
+        return State.PROGRESSING
+    if ready.get("status") == "False":
+        return state_of_reason(ready.get("reason"))
+    if ready.get("status") != "True" or meta.get("deletionTimestamp"):
+        return State.PROGRESSING
+    return State.DRIFTED if _holds(bundle, ConditionType.DRIFTED) else State.READY
+
+
+def _holds(bundle: Object, type_: ConditionType) -> bool:
+    return (condition(bundle, type_) or {}).get("status") == "True"
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    namespace: str
+    name: str
+    state: State
+    reason: str
+    message: str
+    since: str
+    revision: str
+    stalled: bool
+    deleting: bool
+    # What a search looks through, in lower case.
+    text: str
+
+    @classmethod
+    def of(cls, bundle: Object) -> Self:
+        meta, status, state = bundle["metadata"], bundle.get("status") or {}, state_of(bundle)
+        telling = ConditionType.DRIFTED if state is State.DRIFTED else ConditionType.READY
+        shown = condition(bundle, telling) or {}
+        reason, message = shown.get("reason", ""), clip(shown.get("message", ""), _MESSAGE_LENGTH)
+        revision = status.get("lastAppliedRevision") or ""
+        clusters = status.get("clusters") or []
+        instances = (i for target in (status, *clusters) for i in target.get("instances") or ())
+        parts = dict.fromkeys(part["name"] for part in (*clusters, *instances))
+        words = [f"{meta['namespace']}/{meta['name']}", reason, message, revision, *parts]
+        return cls(
+            namespace=meta["namespace"],
+            name=meta["name"],
+            state=state,
+            reason=reason,
+            message=message,
+            since=shown.get("lastTransitionTime", ""),
+            revision=revision,
+            stalled=state is State.FAILING and _holds(bundle, ConditionType.STALLED),
+            deleting=bool(meta.get("deletionTimestamp")),
+            text="\n".join(words).lower(),
+        )
