@@ -1,22 +1,24 @@
 """What a Plan would do to a cluster, found by dry runs. Nothing is written."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from api.v1alpha1 import Bundle, TargetStatus
+from api.v1alpha1.names import HookEvent
 from reconcile import ownership
 from reconcile.concurrency import each
 from reconcile.errors import about
 from reconcile.plan import Plan
-from reconcile.revision import Owner, digest_of
+from reconcile.revision import InstanceRevision, Owner, digest_of
 from reconcile.steps import jobs
 from reconcile.steps.record import is_inheritable
 from reconcile.steps.remove import Fate, fate
-from ssa.apply import Action, examine
+from ssa.apply import Action, ApplyOptions, examine
 from ssa.client import Client
 from ssa.errors import ApiError
+from ssa.intent import Intent
 from ssa.objects import Object, Ref, labels
 
 Verb = Literal["create", "change", "recreate", "delete", "hook"]
@@ -40,6 +42,8 @@ class Entry:
     validated: bool = True
     # Not masked: it may quote the server.
     note: str = ""
+    # Whether the apply would fail on this object, for the reason in `note`.
+    refused: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,17 +77,44 @@ def summarize(entries: Sequence[Entry]) -> str:
 async def preview(client: Client, bundle: Bundle, plan: Plan, previous: TargetStatus) -> Preview:
     """`client` has the Bundle's identity. Raises ReconcileError if the cluster does not answer."""
     objects = [obj for obj in plan.revision.objects() if not jobs.has_run(previous, obj)]
-    staying = set(plan.revision.refs())
-    staying |= {Ref("", "", i.namespace, "") for i in plan.revision.instances}
+    stay = staying(plan)
     writes = await each(objects, lambda obj: _write(client, bundle, obj))
-    deletions = await each(plan.stale, lambda ref: _deletion(client, bundle, plan, staying, ref))
-    hook_objects = {Ref.of(hook.object): hook.object for hook in plan.revision.hooks()}
-    hooks = [
-        Entry(ref, "hook", after=hook_objects[ref], validated=False, note=event)
+    deletions = await each(plan.stale, lambda ref: _deletion(client, bundle, plan, stay, ref))
+    entries = [entry for entry in (*writes, *deletions) if entry] + hook_runs(plan)
+    return Preview.of(previous.last_applied_id, plan.revision.id, entries)
+
+
+def staying(plan: Plan) -> set[Ref]:
+    """What pruning must spare. An instance's namespace stays as long as the instance does."""
+    namespaces = (Ref("", "", instance.namespace, "") for instance in plan.revision.instances)
+    return {*plan.revision.refs(), *namespaces}
+
+
+def hook_runs(plan: Plan) -> list[Entry]:
+    objects = {Ref.of(hook.object): hook.object for hook in plan.revision.hooks()}
+    return [
+        Entry(ref, "hook", after=objects[ref], validated=False, note=event)
         for event, ref in plan.hooks
     ]
-    entries = [entry for entry in (*writes, *deletions) if entry] + hooks
-    return Preview.of(previous.last_applied_id, plan.revision.id, entries)
+
+
+def delete_hook_runs(instances: Iterable[InstanceRevision]) -> list[Entry]:
+    """The hooks that run when these instances are removed."""
+    return [
+        Entry(Ref.of(obj), "hook", after=obj, validated=False, note=event)
+        for instance in instances
+        for event in (HookEvent.PRE_DELETE, HookEvent.POST_DELETE)
+        for obj in instance.hook_objects(event)
+    ]
+
+
+def deletion(obj: Object, owner: Owner, stay: Collection[Ref]) -> Entry | None:
+    """None if pruning would leave the object alone."""
+    decision = fate(obj, owner, stay, guard_claims=True)
+    if decision is Fate.RELEASE:
+        return None
+    note = "holds data: deleted only once approved or annotated" if decision is Fate.HOLD else ""
+    return Entry(Ref.of(obj), "delete", before=obj, note=note)
 
 
 async def _write(client: Client, bundle: Bundle, obj: Object) -> Entry | None:
@@ -91,41 +122,49 @@ async def _write(client: Client, bundle: Bundle, obj: Object) -> Entry | None:
     owner = Owner(bundle.namespace, bundle.name)
     with about(ref):
         live = await client.get(ref)
-        note = ""
-        contested = live is not None and not (bundle.spec.adopt or options.create_only)
+        conflict = ""
+        contested = live and not (bundle.spec.adopt or options.create_only)
         if (
             live
             and contested
             and (other := await ownership.other_owner([client], owner, live, obj))
         ):
-            note = ownership.conflict(ref, other)
+            conflict = ownership.conflict(ref, other)
         try:
             change = await examine(client, obj, live, options)
         except ApiError as exc:
             if exc.transient:
                 raise
-            early = live is None and exc.status == 404
-            note = "its namespace or kind does not exist yet" if early else exc.message
-            return Entry(ref, "change" if live else "create", live, obj, validated=False, note=note)
+            return _unchecked(obj, live, options, exc)
     if change.action not in _VERBS:
         return None
-    return Entry(ref, _VERBS[change.action], live, change.merged, change.fields, note=note)
+    # The server's defaults would bury what a new object asks for.
+    after = change.merged if live else obj
+    verb = _VERBS[change.action]
+    return Entry(ref, verb, live, after, change.fields, note=conflict, refused=bool(conflict))
+
+
+def _unchecked(obj: Object, live: Object | None, options: ApplyOptions, error: ApiError) -> Entry:
+    ref = Ref.of(obj)
+    reason = error.message.removeprefix(f"{ref}: ")
+    if live is not None:
+        after = Intent(obj, live, options).approximation()
+        return Entry(ref, "change", live, after, validated=False, note=reason, refused=True)
+    # What is missing now may be created by an earlier step of the same plan.
+    early = error.status == 404
+    note = "its namespace or kind does not exist yet" if early else reason
+    return Entry(ref, "create", None, obj, validated=False, note=note, refused=not early)
 
 
 async def _deletion(
-    client: Client, bundle: Bundle, plan: Plan, staying: Collection[Ref], ref: Ref
+    client: Client, bundle: Bundle, plan: Plan, stay: Collection[Ref], ref: Ref
 ) -> Entry | None:
     owner = Owner(bundle.namespace, bundle.name)
     with about(ref):
         live = await client.get(ref)
-    if live is None:
-        return None
-    seen = live
+        if live is None or await ownership.other_owner([client], owner, live):
+            return None
     inherited = any(is_inheritable(live, instance.key) for instance in plan.revision.instances)
     if inherited and ref.kind != "Namespace" and ref in plan.inherited:
-        seen = live | {"metadata": live["metadata"] | {"labels": labels(live) | owner.labels}}
-    decision = fate(seen, owner, staying, guard_claims=True)
-    if decision is Fate.RELEASE:
-        return None
-    note = "holds data: deleted only once approved or annotated" if decision is Fate.HOLD else ""
-    return Entry(ref, "delete", before=live, note=note)
+        live = live | {"metadata": live["metadata"] | {"labels": labels(live) | owner.labels}}
+    return deletion(live, owner, stay)

@@ -8,12 +8,18 @@ import sys
 
 import typer
 
-from controller.cli import terminal
+from controller.cli import observe, steer, terminal
+from controller.cli import run as run_module
 from controller.cli.build import build
+from controller.cli.completion import complete, completion
+from controller.cli.diff import diff
 from controller.cli.errors import UserError, explanation
 from controller.cli.install import install
+from controller.cli.plugin import link_plugin
 from controller.cli.uninstall import uninstall
-from controller.cli.version import version
+from controller.cli.version import check, version
+
+_SHARED_FLAGS = ("--kubeconfig", "--context", "--namespace", "-n")
 
 app = typer.Typer(
     name="timoni-controller",
@@ -30,18 +36,33 @@ def _root() -> None:
     """Deliver Timoni modules and bundles with Flux, and see and steer what is delivered."""
 
 
-app.command()(build)
-app.command()(install)
-app.command()(uninstall)
-app.command()(version)
+for _command in (
+    *(observe.get, observe.tree, observe.events, observe.history, observe.trace),
+    *(steer.reconcile, steer.suspend, steer.resume, steer.approve, steer.rollback),
+    *(diff, build, install, uninstall, check, version, link_plugin, completion),
+):
+    app.command()(_command)
+app.command(context_settings=run_module.CONTEXT_SETTINGS)(run_module.run)
+
+
+def command_first(words: list[str]) -> list[str]:
+    """Move shared flags behind the command: `flux -n apps timoni get` passes them in front."""
+    at = 0
+    while at < len(words) and words[at].partition("=")[0] in _SHARED_FLAGS:
+        at += 1 if "=" in words[at] else 2
+    return [*words[at : at + 1], *words[:at], *words[at + 1 :]]
 
 
 def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+    words = sys.argv[1:]
     try:
-        app()
+        if words[:1] == ["__complete"]:
+            complete(app, command_first(words[1:-1]) + words[1:][-1:])
+        else:
+            app(command_first(words))
     except Exception as error:
         message = explanation(error)
         if message is None:

@@ -1,9 +1,15 @@
 """Flags that several commands share, named as in the flux CLI."""
 
+from dataclasses import dataclass
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from api.duration import parse_duration
+from controller.cli.completion import bundle_names
+from controller.cli.errors import UserError
 
 Kubeconfig = Annotated[
     Path | None,
@@ -21,3 +27,57 @@ Namespace = Annotated[
     str | None,
     typer.Option("--namespace", "-n", help="Namespace of the Bundle.", show_default=False),
 ]
+BundleNamespace = Annotated[
+    str | None,
+    typer.Option(
+        "--namespace",
+        "-n",
+        help="Namespace of the Bundle. Defaults to $FLUX_SYSTEM_NAMESPACE, then flux-system; "
+        "with $FLUX_NS_FOLLOWS_KUBE_CONTEXT set, to that of the kubeconfig's context.",
+        show_default=False,
+    ),
+]
+BundleName = Annotated[
+    str, typer.Argument(metavar="NAME", help="Name of the Bundle.", autocompletion=bundle_names)
+]
+AllNamespaces = Annotated[
+    bool, typer.Option("--all-namespaces", "-A", help="Look in every namespace.")
+]
+Watch = Annotated[
+    bool, typer.Option("--watch", "-w", help="After listing, print changes until interrupted.")
+]
+NoHeader = Annotated[bool, typer.Option("--no-header", help="Leave out the table's header.")]
+ClusterName = Annotated[
+    str | None,
+    typer.Option("--cluster", help="Only this cluster of spec.clusters.", show_default=False),
+]
+Timeout = Annotated[
+    str, typer.Option("--timeout", metavar="DURATION", help="How long to wait, such as 90s or 1h.")
+]
+
+
+class DataFormat(StrEnum):
+    JSON = "json"
+    YAML = "yaml"
+
+
+Output = Annotated[
+    DataFormat | None,
+    typer.Option("--output", "-o", help="Print data for programs instead.", show_default=False),
+]
+
+
+@dataclass(frozen=True, slots=True)
+class Access:
+    """The flags that say where to look."""
+
+    kubeconfig: Path | None
+    context: str | None
+    namespace: str | None
+
+
+def seconds(timeout: str) -> float:
+    try:
+        return parse_duration(timeout)
+    except ValueError as error:
+        raise UserError(f"--timeout: {error}") from None

@@ -7,7 +7,9 @@ module, and must never move the cursor or retitle the window.
 import os
 import re
 import sys
+import time
 from collections.abc import Sequence
+from datetime import datetime
 from typing import NamedTuple, TextIO
 
 GREEN, RED, YELLOW, CYAN, BOLD, DIM = "32", "31", "33", "36", "1", "2"
@@ -92,3 +94,37 @@ class Table:
         for *leading, last in cells:
             padded = zip(leading, self._widths, strict=False)
             say(*(Styled(c.text.ljust(width) + "\t", c.colour) for c, width in padded), last)
+
+
+def print_data(data: object, output: str, *, stream: bool = False) -> None:
+    """Print JSON or YAML; both escape what a terminal would act on, and lose nothing by it."""
+    if output == "json":
+        import json
+
+        say(json.dumps(data, indent=None if stream else 2))
+        return
+    import yaml
+
+    from reconcile.documents import dump_yaml
+
+    text = dump_yaml([data]).removeprefix("---\n")
+    if printable(text) != text:
+        text = yaml.safe_dump(data, sort_keys=False, default_style='"')
+    say("---\n" if stream else "", text.removesuffix("\n"))
+
+
+def age(timestamp: str) -> str:
+    """How long ago, as kubectl puts it: 45s, 12m, 5h, 3d."""
+    try:
+        elapsed = max(0, int(time.time() - datetime.fromisoformat(timestamp).timestamp()))
+    except ValueError:
+        return "unknown"
+    for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
+        if elapsed >= 2 * size:
+            return f"{elapsed // size}{unit}"
+    return f"{elapsed}s"
+
+
+def short_digests(text: str) -> str:
+    """Digests cut to eight digits, as in the tables of flux."""
+    return re.sub(r"\b((?:sha\d+|blake3):[0-9a-f]{8})[0-9a-f]{32,}\b", r"\1", text)

@@ -1,0 +1,1 @@
+"""What a plan changes, worked out and shown for `diff`, `tree` and `history`."""

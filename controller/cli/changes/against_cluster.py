@@ -1,0 +1,151 @@
+"""`diff` against a cluster: the controller's plan, found by dry runs."""
+
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+
+from api.v1alpha1 import Bundle, Runtime, TargetStatus
+from controller.cli.build_flags import BuildFlags
+from controller.cli.changes.report import Report
+from controller.cli.changes.subject import (
+    bundle_ref,
+    cluster_names,
+    left_behind,
+    owner_of,
+    require_objects,
+)
+from controller.cli.errors import UserError, explanation
+from controller.cli.live import verdict
+from controller.cli.live.session import Session, parse_bundle
+from controller.cli.live.stored import Stored, read_inventory, read_revisions
+from controller.cli.offline import Workbench, open_workbench
+from reconcile import clusters, gates, teardown
+from reconcile.comparison import NOTHING
+from reconcile.errors import ReconcileError
+from reconcile.plan import Plan, make_plan
+from reconcile.preview import Entry, Preview, delete_hook_runs, preview
+from reconcile.revision import seal
+from reconcile.scope import rescope
+from reconcile.steps.record import find_installed
+from ssa.client import Client
+from ssa.objects import Ref
+
+
+async def reports(
+    session: Session, flags: BuildFlags, name: str | None, *, impersonate: bool
+) -> list[Report]:
+    live = await session.bundle(name) if name and not flags.files else None
+    async with open_workbench(flags, client=session.client) as bench:
+        found = []
+        for bundle in [live] if live else await _chosen(session, bench, name):
+            job = await _Job.start(session.client, bench, bundle, impersonate)
+            found += await job.reports(flags.cluster)
+        return found
+
+
+async def _chosen(session: Session, bench: Workbench, name: str | None) -> list[Bundle]:
+    """NAME picks a manifest of the files. Failing that, the files stand in for its inputs."""
+    given = bench.given
+    if name is None:
+        if not given.bundles:
+            raise UserError("the files hold no Bundle; to try them on one in the cluster, name it")
+        return given.bundles
+    if not given.timoni_files and (named := [b for b in given.bundles if b.name == name]):
+        return named
+    live = await session.bundle(name)
+    if not given.timoni_files:
+        return [live]
+    local = given.bundles[-1].spec
+    runtime_files = local.runtime.files if local.runtime else []
+    runtime = (live.spec.runtime or Runtime()).model_copy(update={"files": runtime_files})
+    fields = {"source_ref": local.source_ref, "files": local.files, "runtime": runtime}
+    fields["instances"] = None
+    return [live.model_copy(update={"spec": live.spec.model_copy(update=fields)})]
+
+
+@dataclass(frozen=True, slots=True)
+class _Job:
+    home: Client
+    bench: Workbench
+    bundle: Bundle
+    # The Bundle of that name in the cluster, whose status says what is installed.
+    live: Bundle | None
+    impersonate: bool
+
+    @classmethod
+    async def start(
+        cls, home: Client, bench: Workbench, bundle: Bundle, impersonate: bool
+    ) -> "_Job":
+        obj = await home.get(bundle_ref(bundle))
+        return cls(home, bench, bundle, parse_bundle(obj) if obj else None, impersonate)
+
+    async def reports(self, chosen: str | None) -> list[Report]:
+        """A cluster of a fleet that fails does not hide the plans of the others."""
+        found = []
+        for cluster in cluster_names([self.bundle, *filter(None, [self.live])], chosen):
+            try:
+                found.append(await self._report(cluster))
+            except Exception as error:
+                if not cluster or (problem := explanation(error)) is None:
+                    raise
+                found.append(Report(bundle_ref(self.bundle), cluster, error=problem))
+        return found
+
+    async def _report(self, cluster: str) -> Report:
+        bundle, known = self.bundle, self.live or self.bundle
+        state = verdict.targets(self.live).get(cluster) if self.live else None
+        state = state or TargetStatus()
+        stored = await read_revisions(self.home, known, state)
+        inventory = await read_inventory(self.home, known, state)
+        if cluster not in cluster_names([bundle]):
+            return self._departure(cluster, inventory, stored)
+        async with AsyncExitStack() as stack:
+            client, owner = await self._connect(cluster, stack), owner_of(bundle)
+            rendered = await self.bench.render(bundle, cluster, client)
+            revision = seal(await rescope(client, rendered), owner)
+            require_objects(bundle, revision)
+            veil, spec = stored.veil(revision), bundle.spec
+            try:
+                found = await find_installed(client, self.home, owner, revision, state, spec.adopt)
+                inventory = list(dict.fromkeys([*inventory, *found.refs]))
+                plan = make_plan(revision, state, inventory, spec, adopted=found.keys)
+                result = await preview(client, bundle, plan, state)
+            except ReconcileError as error:
+                raise UserError(veil.text(error.message)) from None
+        newest = next(iter(stored.revisions.values()), NOTHING)
+        leaving = (instance for instance in newest.instances if instance.key in plan.removed)
+        entries = [*result.entries, *delete_hook_runs(leaving)]
+        remarks = [*revision.warnings, *left_behind(inventory, revision, entries)]
+        remarks += self._remarks(state, stored, plan, result) if entries else ()
+        return veil.report(bundle_ref(bundle), cluster, entries, remarks, dry_run=True)
+
+    def _departure(self, cluster: str, inventory: list[Ref], stored: Stored) -> Report:
+        doomed = [] if teardown.orphans(self.bundle.spec) else inventory
+        entries = [Entry(ref, "delete") for ref in doomed]
+        remarks = ["the Bundle leaves this cluster", *left_behind(inventory, NOTHING, entries)]
+        return stored.veil().report(bundle_ref(self.bundle), cluster, entries, remarks)
+
+    async def _connect(self, cluster: str, stack: AsyncExitStack) -> Client:
+        bundle, client = self.bundle, self.home
+        for listed in bundle.spec.clusters or ():
+            if listed.name == cluster:
+                remote = await clusters.connect(self.home, bundle.namespace, listed.kube_config)
+                client = await stack.enter_async_context(remote)
+        return clusters.acting_as(client, bundle) if self.impersonate else client
+
+    def _remarks(
+        self, state: TargetStatus, stored: Stored, plan: Plan, result: Preview
+    ) -> list[str]:
+        """What stands between this plan and the cluster."""
+        remarks = []
+        waiting = self.live.status.plan if self.live else None
+        if waiting and waiting.id == result.id:
+            remarks.append(f"this is the plan that is waiting, {waiting.id}")
+        elif gates.needs_approval(self.bundle, result, plan.new_content):
+            remarks.append("this plan will need approval")
+        if self.bundle.spec.suspend:
+            remarks.append("the Bundle is suspended, so nothing happens until it is resumed")
+        if state.hold and state.hold.rejected == plan.revision.id:
+            remarks.append(f"the Bundle was rolled back from this content to {state.hold.id}")
+        if stored.blind:
+            remarks.append(f"live values are hidden, as they may be secret: {stored.problem}")
+        return remarks

@@ -1,0 +1,133 @@
+"""Turns a plan's entries into changes that are safe to show. Nothing after this sees a secret."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from api.v1alpha1 import names
+from reconcile.masking import MASK, Masker
+from reconcile.preview import Entry, Verb, summarize
+from reconcile.revision import Revision
+from ssa.diff import FieldChange, masked, masked_diff
+from ssa.objects import Object, Ref, labels
+
+_OWNER_LABELS = (
+    names.OWNER_NAME,
+    names.OWNER_NAMESPACE,
+    names.INSTANCE_NAME,
+    names.INSTANCE_NAMESPACE,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    ref: Ref
+    action: Verb
+    instance: str
+    stage: str
+    fields: tuple[FieldChange, ...]
+    # The whole object, if there is no earlier one to compare it with.
+    content: Object | None
+    validated: bool
+    refused: bool
+    note: str
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    """One Bundle on one cluster."""
+
+    bundle: Ref
+    cluster: str = ""
+    changes: tuple[Change, ...] = ()
+    summary: str = ""
+    remarks: tuple[str, ...] = ()
+    # Whether the API server was asked, so that an object that it could not check stands out.
+    dry_run: bool = False
+    # Why there is no plan.
+    error: str = ""
+
+    @property
+    def title(self) -> str:
+        return f"{self.bundle} on cluster {self.cluster}" if self.cluster else str(self.bundle)
+
+
+class Veil:
+    """Hides the secret values of some revisions, wherever in an object they ended up.
+
+    `blind` says that the cluster may hold secrets of a revision that could not be read.
+    """
+
+    def __init__(self, revisions: Iterable[Revision], *, blind: bool = False) -> None:
+        self.blind = blind
+        self._masker = Masker()
+        self._stages: dict[Ref, str] = {}
+        for revision in revisions:
+            self._masker.add(revision.secrets)
+            self._masker.add_objects([*revision.objects(), *(h.object for h in revision.hooks())])
+            stages = (stage for instance in revision.instances for stage in instance.stages)
+            self._stages = {Ref.of(o): s.name for s in stages for o in s.objects} | self._stages
+
+    def text(self, text: str) -> str:
+        return self._masker.mask(text)
+
+    def report(
+        self,
+        bundle: Ref,
+        cluster: str,
+        entries: Sequence[Entry],
+        remarks: Iterable[str] = (),
+        *,
+        dry_run: bool = False,
+    ) -> Report:
+        self._masker.add_objects(entry.before for entry in entries if entry.before)
+        changes = tuple(map(self._change, entries))
+        notes = tuple(map(self.text, remarks))
+        return Report(bundle, cluster, changes, summarize(entries), notes, dry_run)
+
+    def _change(self, entry: Entry) -> Change:
+        before, after = entry.before, entry.after
+        subject = after or before
+        return Change(
+            ref=entry.ref,
+            action=entry.action,
+            instance=labels(subject).get(names.INSTANCE_NAME, "") if subject else "",
+            stage=self._stages.get(entry.ref, ""),
+            fields=tuple(map(self._field, masked_diff(before, after))) if before and after else (),
+            content=self._content(after) if after and not before else None,
+            validated=entry.validated,
+            refused=entry.refused,
+            note=self.text(entry.note),
+        )
+
+    def _content(self, obj: Object) -> Object:
+        """Without the owner labels, which every object has. Its name is no secret."""
+        shown = masked(obj)
+        meta = shown.pop("metadata")
+        head = {key: shown.pop(key) for key in ("apiVersion", "kind")}
+        name = {key: meta.pop(key) for key in ("name", "namespace") if key in meta}
+        if own := {k: v for k, v in meta.pop("labels", {}).items() if k not in _OWNER_LABELS}:
+            meta["labels"] = own
+        return {**head, "metadata": name | self._value(meta), **self._value(shown)}
+
+    def _field(self, change: FieldChange) -> FieldChange:
+        before, after = self._value(change.before), self._value(change.after)
+        # Where a secret goes in, what comes out is often the one before it, which we may not know.
+        replaced = after != change.after and str(before).count(MASK) < str(after).count(MASK)
+        if before is not None and (self.blind or replaced):
+            before = MASK
+        if before == after and before is not None:
+            before, after = f"{MASK} (before)", f"{MASK} (after)"
+        return FieldChange(self.text(change.path), before, after)
+
+    def _value(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {self.text(key): self._value(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._value(item) for item in value]
+        if value is None or isinstance(value, bool):
+            return value
+        # The masker takes a short secret for one only where it stands between quotes.
+        quoted = f'"{value}"'
+        hidden = self.text(quoted)
+        return value if hidden == quoted else hidden.removeprefix('"').removesuffix('"')

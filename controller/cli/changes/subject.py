@@ -1,0 +1,47 @@
+"""What both kinds of `diff` ask about a Bundle."""
+
+from collections.abc import Iterable, Sequence
+
+from api.v1alpha1 import Bundle
+from api.v1alpha1.names import API_VERSION, KIND
+from controller.cli.errors import UserError
+from reconcile.journal import OWN
+from reconcile.preview import Entry
+from reconcile.revision import Owner, Revision
+from reconcile.wording import some
+from ssa.objects import Ref
+
+
+def bundle_ref(bundle: Bundle) -> Ref:
+    return Ref.to(API_VERSION, KIND, bundle.namespace, bundle.name)
+
+
+def owner_of(bundle: Bundle) -> Owner:
+    return Owner(bundle.namespace, bundle.name)
+
+
+def cluster_names(bundles: Sequence[Bundle], chosen: str | None = None) -> list[str]:
+    """The clusters that these versions of a Bundle deliver to, or of those the chosen one."""
+    lists = ([cluster.name for cluster in b.spec.clusters or ()] or [OWN] for b in bundles)
+    names = list(dict.fromkeys(name for listed in lists for name in listed))
+    # Without spec.clusters, --cluster picks a cluster of a runtime file, and the render sees to it.
+    if chosen is None or names == [OWN]:
+        return names
+    if chosen not in names:
+        known = ", ".join(filter(None, names))
+        raise UserError(f"Bundle {bundles[0].name} has no cluster {chosen}; it has {known}")
+    return [chosen]
+
+
+def require_objects(bundle: Bundle, revision: Revision) -> None:
+    if not bundle.spec.allow_empty and next(revision.objects(), None) is None:
+        raise UserError(
+            f"Bundle {bundle.name} renders no object, which the controller refuses; "
+            "set spec.allowEmpty if everything should be pruned"
+        )
+
+
+def left_behind(before: Iterable[Ref], revision: Revision, entries: Sequence[Entry]) -> list[str]:
+    accounted = {*revision.refs(), *(entry.ref for entry in entries)}
+    left = [ref for ref in before if ref not in accounted]
+    return [f"no longer rendered, but not deleted: {some(left, 10, ', ')}"] if left else []

@@ -1,0 +1,111 @@
+"""Changes as lines of a diff, for a terminal or a code block."""
+
+import difflib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from controller.cli.changes.report import Change, Report
+from controller.cli.terminal import BOLD, CYAN, GREEN, RED, YELLOW, Styled, one_line, say
+from reconcile.documents import dump_yaml
+from ssa.diff import FieldChange
+from ssa.objects import Object
+
+_SIGNS = {
+    "create": ("+", GREEN),
+    "change": ("~", YELLOW),
+    "recreate": ("!", RED),
+    "delete": ("-", RED),
+    "hook": (">", CYAN),
+}
+_LINE_COLOURS = {"+": GREEN, "-": RED}
+
+
+def print_reports(reports: Sequence[Report], *, brief: bool = False) -> None:
+    for index, report in enumerate(reports):
+        if index:
+            say()
+        say(Styled(f"{report.title}: {report.summary}", BOLD))
+        for line in lines(report, fields=not brief, contents=not brief):
+            say(line)
+
+
+def lines(report: Report, *, fields: bool = True, contents: bool = True) -> Iterator[Styled]:
+    for change in report.changes:
+        yield headline(change, report)
+        if fields if change.content is None else contents:
+            for line in details(change):
+                yield Styled(f"    {line}", _LINE_COLOURS.get(line[:1], ""))
+    for remark in report.remarks:
+        yield Styled(f"Note: {one_line(remark)}")
+
+
+def headline(change: Change, report: Report) -> Styled:
+    sign, colour = _SIGNS[change.action]
+    named = (("instance", change.instance), ("stage", change.stage))
+    place = ", ".join(f"{word} {name}" for word, name in named if name)
+    note = change.note
+    if change.refused:
+        note, colour = f"would fail: {note}", RED
+    elif report.dry_run and not change.validated and change.action != "hook":
+        note = f"not validated by the server: {note}"
+    elif change.action == "change" and not (note or change.fields):
+        note = "only the ownership of fields changes"
+    text = f"{change.action} {change.ref}" + f" ({place})" * bool(place) + f": {note}" * bool(note)
+    return Styled(f"{sign} {one_line(text)}", colour)
+
+
+def details(change: Change) -> Iterator[str]:
+    """Each line starts with a sign or a space of ours, whatever the values hold."""
+    if change.content is not None:
+        yield from (f"+ {line}" for line in _yaml(change.content))
+    for field in change.fields:
+        yield f"@@ {one_line(field.path)}"
+        yield from _sides(field)
+
+
+def _sides(field: FieldChange) -> Iterator[str]:
+    before, after = field.before, field.after
+    if all(isinstance(side, str) and "\n" in side.strip() for side in (before, after)):
+        hunks = difflib.unified_diff(before.split("\n"), after.split("\n"), n=2, lineterm="")
+        # The first three lines are the headers of the two files and of the first hunk.
+        for line in list(hunks)[3:]:
+            yield "  ..." if line.startswith("@@") else f"{line[0]} {line[1:]}"
+        return
+    for sign, side in (("-", before), ("+", after)):
+        if side is not None:
+            yield from (f"{sign} {line}" for line in _yaml(side))
+
+
+def _yaml(value: Any) -> list[str]:
+    """As YAML, so that the text "1" and the number 1 look different."""
+    return dump_yaml([value]).removesuffix("\n...\n").removesuffix("\n").split("\n")
+
+
+def as_data(report: Report) -> Object:
+    return {
+        "name": report.bundle.name,
+        "namespace": report.bundle.namespace,
+        "cluster": report.cluster,
+        "summary": report.summary,
+        "error": report.error,
+        "notes": list(report.remarks),
+        "changes": [
+            {
+                "action": change.action,
+                "apiVersion": change.ref.api_version,
+                "kind": change.ref.kind,
+                "namespace": change.ref.namespace,
+                "name": change.ref.name,
+                "instance": change.instance,
+                "stage": change.stage,
+                "validated": change.validated,
+                "refused": change.refused,
+                "note": change.note,
+                "fields": [
+                    {"path": f.path, "before": f.before, "after": f.after} for f in change.fields
+                ],
+                "object": change.content,
+            }
+            for change in report.changes
+        ],
+    }

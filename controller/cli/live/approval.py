@@ -1,0 +1,69 @@
+"""`approve`."""
+
+import sys
+
+from api.v1alpha1 import Bundle, PlanStatus
+from api.v1alpha1.names import APPROVE, ConditionType, Reason
+from controller.cli import terminal
+from controller.cli.errors import UserError
+from controller.cli.live import progress, steering
+from controller.cli.live.session import Session
+from controller.cli.terminal import BOLD, RED, Styled, one_line, say
+
+# The most changes that status lists.
+_LISTED = 100
+
+
+async def show(session: Session, name: str, expected: str | None) -> PlanStatus:
+    bundle = await steering.active_bundle(session, name)
+    plan = _waiting_plan(bundle)
+    if expected is not None and plan.id != expected:
+        raise UserError(f"the waiting plan is {plan.id}, not {expected}; nothing was approved")
+    say(Styled(f"Plan {plan.id} for Bundle {bundle.namespace}/{bundle.name}", BOLD))
+    if plan.revision:
+        say(f"Revision: {one_line(plan.revision)}")
+    say(f"Summary:  {one_line(plan.summary)}")
+    for change in plan.changes:
+        destructive = any(word in change.lower().split()[:2] for word in ("delete", "recreate"))
+        say("  ", Styled(one_line(change), RED if destructive else ""))
+    if len(plan.changes) >= _LISTED:
+        say(f"  The list ends at {_LISTED}; {progress.command('diff', bundle)} shows all.")
+    return plan
+
+
+def confirm(plan: PlanStatus) -> None:
+    print(f"Approve plan {one_line(plan.id)}? [y/N] ", end="", file=sys.stderr, flush=True)
+    answer = sys.stdin.buffer.readline() if sys.stdin else b""
+    if not answer or not sys.stdin.isatty():
+        say(err=True)
+    if not answer:
+        raise UserError("no answer, so nothing was approved; in a script, pass --yes")
+    if answer.strip().lower() not in (b"y", b"yes"):
+        raise UserError("nothing was approved")
+
+
+async def release(
+    session: Session, name: str, shown: PlanStatus, patience: steering.Patience
+) -> None:
+    # Only a courtesy: the annotation names the plan, so it can never release another.
+    current = (await steering.active_bundle(session, name)).status.plan
+    if current is None or current.id != shown.id:
+        successor = f"replaced by {current.id}" if current else "withdrawn or released"
+        raise UserError(f"plan {shown.id} was {successor} meanwhile; nothing was approved")
+    requested = await progress.request(session.client, session.ref(name), {APPROVE: shown.id})
+    terminal.success(f"plan {shown.id} approved")
+    await steering.see_through(session.client, requested, patience)
+
+
+def _waiting_plan(bundle: Bundle) -> PlanStatus:
+    plan, ready = bundle.status.plan, bundle.status.condition(ConditionType.READY)
+    if ready is None or ready.observed_generation != bundle.metadata.generation:
+        raise UserError(
+            f"the controller has not planned the last edit of Bundle {bundle.name} yet; "
+            f"wait for it with {progress.command('reconcile', bundle)}"
+        )
+    only_window = bundle.spec.approval == "Automatic" and ready.reason == Reason.WINDOW_CLOSED
+    if plan is None or only_window:
+        state = progress.ready_message(bundle)
+        raise UserError(f"no plan of Bundle {bundle.name} waits for approval ({state})")
+    return plan

@@ -1,0 +1,87 @@
+"""`history`."""
+
+from api.v1alpha1 import Bundle, HistoryEntry, Result, TargetStatus
+from controller.cli import terminal
+from controller.cli.changes import text
+from controller.cli.changes.report import Report
+from controller.cli.changes.subject import bundle_ref, owner_of
+from controller.cli.errors import UserError
+from controller.cli.live import progress, verdict
+from controller.cli.live.session import Session
+from controller.cli.live.stored import Stored, read_revisions
+from controller.cli.terminal import GREEN, RED, Styled, Table, age, one_line, say, short_digests
+from reconcile.comparison import NOTHING, compare
+from ssa.objects import Object
+
+_HEADER = ("cluster", "id", "age", "revision", "result", "message")
+_COLOURS = {Result.SUCCEEDED: GREEN, Result.FAILED: RED}
+
+
+async def show(
+    session: Session, name: str, cluster: str | None, output: str | None, *, header: bool
+) -> None:
+    bundle = await session.bundle(name)
+    targets = verdict.targets(bundle, cluster)
+    entries = [(where, t, entry) for where, t in targets.items() for entry in t.history or ()]
+    if output:
+        terminal.print_data([_as_data(*item) for item in entries], output)
+    elif entries:
+        first = 0 if any(targets) else 1
+        Table(_HEADER[first:], show_header=header).print([_row(*item)[first:] for item in entries])
+    else:
+        terminal.warning(f"Bundle {bundle.name} has no revision: {progress.ready_message(bundle)}")
+
+
+def _row(cluster: str, target: TargetStatus, entry: HistoryEntry) -> list[str | Styled]:
+    marks = {
+        "applied": entry.id == target.last_applied_id,
+        "rollback": entry.rollback,
+        "held": target.hold and target.hold.id == entry.id,
+    }
+    remark = ", ".join(word for word, applies in marks.items() if applies)
+    return [
+        cluster,
+        entry.id,
+        age(entry.started_at),
+        short_digests(entry.revision),
+        Styled(entry.result + f" ({remark})" * bool(remark), _COLOURS.get(entry.result, "")),
+        entry.message or entry.summary,
+    ]
+
+
+def _as_data(cluster: str, target: TargetStatus, entry: HistoryEntry) -> Object:
+    fields = entry.model_dump(mode="json", by_alias=True, exclude_none=True)
+    return {"cluster": cluster, "applied": entry.id == target.last_applied_id, **fields}
+
+
+async def show_one(
+    session: Session, name: str, wanted: str, cluster: str | None, output: str | None
+) -> None:
+    bundle = await session.bundle(name)
+    for where, target in verdict.targets(bundle, cluster).items():
+        if entry := verdict.find_entry(target.history or [], wanted):
+            stored = await read_revisions(session.client, bundle, target)
+            if (report := changes_of(bundle, where, target, entry, stored)) is None:
+                raise UserError(f"cannot show revision {entry.id}: {stored.problem}")
+            if output:
+                data = _as_data(where, target, entry) | {"diff": text.as_data(report)}
+                return terminal.print_data(data, output)
+            say(f"Revision {one_line(verdict.describe_change(target, entry))}")
+            if entry.message:
+                say(Styled(one_line(entry.message), RED))
+            return text.print_reports([report])
+    see = progress.command("history", bundle)
+    raise UserError(f"Bundle {bundle.name} has no stored revision {wanted!r}; see {see}")
+
+
+def changes_of(
+    bundle: Bundle, cluster: str, target: TargetStatus, entry: HistoryEntry, stored: Stored
+) -> Report | None:
+    """How a revision differs from the last good one before it; None if either is unreadable."""
+    earlier = verdict.last_good_before(target.history or [], entry)
+    base = stored.revisions.get(earlier.id) if earlier else NOTHING
+    if base is None or (revision := stored.revisions.get(entry.id)) is None:
+        return None
+    entries = compare(base, revision, bundle.spec, owner_of(bundle), rollback=bool(entry.rollback))
+    remarks = [] if earlier else ["no earlier revision that succeeded is stored"]
+    return stored.veil(revision).report(bundle_ref(bundle), cluster, entries, remarks)

@@ -1,0 +1,121 @@
+"""Asks for a run by Flux's protocol, and follows it to its own result."""
+
+import contextlib
+from datetime import UTC, datetime
+
+from api.v1alpha1 import Bundle, Phase
+from api.v1alpha1.names import REQUESTED_AT, ConditionType, Reason
+from controller.cli import terminal
+from controller.cli.errors import UserError
+from controller.cli.live import verdict
+from controller.cli.live.session import MANAGER, parse_bundle
+from controller.cli.live.verdict import Verdict
+from controller.cli.live.watching import states
+from ssa.client import Client
+from ssa.objects import Object, Ref, annotations
+
+
+async def request(
+    client: Client, ref: Ref, marks: dict[str, str | None] | None = None, **spec: object
+) -> Object:
+    """Ask for a run, in one write with the annotations and spec fields that it must see."""
+    token = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+    patch: Object = {"metadata": {"annotations": {**(marks or {}), REQUESTED_AT: token}}}
+    return await client.patch(ref, patch | ({"spec": spec} if spec else {}), manager=MANAGER)
+
+
+class Request:
+    """Tells when status answers our request, and not one that was made before it."""
+
+    def __init__(self, requested: Object) -> None:
+        self._stale = (requested.get("status") or {}).get("lastHandledReconcileAt")
+        self._tokens = {annotations(requested)[REQUESTED_AT]}
+
+    def answered(self, obj: Object) -> bool:
+        # Somebody else may ask after us; the run that answers them has then seen our write too.
+        if (token := annotations(obj).get(REQUESTED_AT)) not in (None, self._stale):
+            self._tokens.add(token)
+        return (obj.get("status") or {}).get("lastHandledReconcileAt") in self._tokens
+
+
+class Progress:
+    """Prints what differs between one state of a Bundle and the next."""
+
+    def __init__(self, start: Bundle) -> None:
+        self._seen = _milestones(start)
+        self.last = start
+
+    def show(self, bundle: Bundle) -> None:
+        milestones = _milestones(bundle)
+        for where, (phase, message) in milestones.items():
+            if self._seen.get(where) != (phase, message):
+                _print(where, phase, message)
+        self._seen, self.last = milestones, bundle
+
+
+def _milestones(bundle: Bundle) -> dict[str, tuple[Phase | None, str]]:
+    found: dict[str, tuple[Phase | None, str]] = {}
+    for cluster, target in verdict.targets(bundle).items():
+        for instance in target.instances or ():
+            for stage in instance.stages:
+                where = verdict.place(cluster, instance.name, stage.name)
+                found[where] = stage.phase, stage.message or ""
+    ready = bundle.status.condition(ConditionType.READY)
+    if ready and ready.reason in (Reason.DEPENDENCY_NOT_READY, Reason.SOAKING):
+        found[ready.reason] = None, ready.message
+    return found
+
+
+def _print(where: str, phase: Phase | None, message: str) -> None:
+    if phase is None:
+        terminal.waiting(f"{where}: {message}")
+    elif phase is Phase.APPLYING:
+        terminal.action(f"{where}: applying")
+    elif phase is Phase.APPLIED:
+        terminal.waiting(f"{where}: applied")
+    elif phase is Phase.READY:
+        terminal.success(f"{where}: ready")
+    elif phase in verdict.BROKEN:
+        terminal.failure(f"{where}: {message or phase.lower()}")
+
+
+async def follow(client: Client, requested: Object, progress: Progress) -> Bundle:
+    """The Bundle once the requested run has made it ready; raises UserError otherwise."""
+    ours = Request(requested)
+    async with contextlib.aclosing(states(client, requested)) as stream:
+        while True:
+            obj = await anext(stream)
+            bundle = parse_bundle(obj)
+            progress.show(bundle)
+            if bundle.metadata.deletion_timestamp:
+                raise UserError(f"Bundle {bundle.name} is being deleted")
+            if bundle.spec.suspend:
+                raise UserError(f"Bundle {bundle.name} was suspended meanwhile")
+            outcome = verdict.verdict(bundle) if ours.answered(obj) else Verdict.RUNNING
+            if outcome is Verdict.READY:
+                return bundle
+            if outcome is not Verdict.RUNNING:
+                raise UserError(_why_not_ready(bundle, outcome))
+
+
+def command(verb: str, bundle: Bundle) -> str:
+    return f"`timoni-controller {verb} {bundle.name} -n {bundle.namespace}`"
+
+
+def ready_message(bundle: Bundle) -> str:
+    ready = bundle.status.condition(ConditionType.READY)
+    return f"{ready.reason}: {ready.message}" if ready else "no controller has reported on it"
+
+
+def _why_not_ready(bundle: Bundle, outcome: Verdict) -> str:
+    if outcome is Verdict.HELD:
+        lines = [f"Bundle {bundle.name} is waiting: {ready_message(bundle)}"]
+        if ready_message(bundle).startswith(Reason.APPROVAL_REQUIRED):
+            lines.append(f"review the plan with {command('approve', bundle)}")
+    else:
+        lines = [
+            f"Bundle {bundle.name} failed: {ready_message(bundle)}",
+            *verdict.last_changes(bundle),
+            f"see each object with {command('tree', bundle)}",
+        ]
+    return "\n".join(lines)

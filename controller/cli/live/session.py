@@ -1,0 +1,121 @@
+"""One command's connection to the cluster."""
+
+import asyncio
+import contextlib
+import os
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from pydantic import ValidationError
+
+from api.v1alpha1 import Bundle
+from api.v1alpha1.names import API_VERSION, KIND
+from controller.cli.errors import UserError
+from controller.cli.options import Access
+from ssa import kubeconfig
+from ssa.client import Client
+from ssa.errors import ApiError, UnknownKindError
+from ssa.objects import Object, Ref
+
+T = TypeVar("T")
+
+# Not kubectl's name: kustomize-controller undoes what kubectl sets on a Bundle that it applies.
+MANAGER = "flux-timoni"
+FLUX_NAMESPACE = "flux-system"
+NOT_INSTALLED = "the cluster has no Bundle CRD; check --context, or run `timoni-controller install`"
+
+_NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+_NAME = re.compile(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?")
+
+
+@dataclass(frozen=True, slots=True)
+class Session:
+    connection: kubeconfig.Connection
+    client: Client
+    namespace: str
+
+    def ref(self, name: str) -> Ref:
+        return Ref.to(API_VERSION, KIND, self.namespace, bundle_name(name))
+
+    async def require_crd(self) -> None:
+        ref = Ref.to(API_VERSION, KIND, "", "")
+        try:
+            await self.client.resource(ref.group, ref.version, ref.kind)
+        except UnknownKindError:
+            raise UserError(NOT_INSTALLED) from None
+
+    async def names(self) -> list[str]:
+        await self.require_crd()
+        found = await self.client.list(API_VERSION, KIND, self.namespace, metadata_only=True)
+        return [obj["metadata"]["name"] for obj in found]
+
+    async def bundle(self, name: str) -> Bundle:
+        ref = self.ref(name)
+        if (obj := await self.client.get(ref)) is None:
+            await self.require_crd()
+            raise UserError(await self.not_found(ref.name))
+        return parse_bundle(obj)
+
+    async def not_found(self, name: str) -> str:
+        """The usual cause is a forgotten -n, so say where a Bundle of that name is."""
+        message = f"Bundle {name!r} not found in {self.namespace} namespace"
+        if name in ("bundle", "bundles", "tb", "all"):
+            return f"{message}; every command is about Bundles, so leave out {name!r}"
+        with contextlib.suppress(ApiError):
+            others = await self.client.list(
+                API_VERSION, KIND, field_selector=f"metadata.name={name}", metadata_only=True
+            )
+            places = {obj["metadata"]["namespace"] for obj in others} - {self.namespace}
+            if places:
+                return f"{message}; try {' or '.join(f'-n {ns}' for ns in sorted(places)[:3])}"
+        return message
+
+
+def bundle_name(text: str) -> str:
+    """The name in `podinfo` or `Bundle/podinfo`."""
+    name = re.sub(r"(?i)^(bundles?|tb)/", "", text)
+    if not _NAME.fullmatch(name):
+        raise UserError(f"{text!r} is not a Bundle's name; give its namespace with -n")
+    return name
+
+
+def parse_bundle(obj: Object) -> Bundle:
+    try:
+        return Bundle.model_validate(obj)
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"]))
+        remedy = "is this command older than the controller?"
+        raise UserError(f"cannot read {Ref.of(obj)}: {where}: {first['msg']}; {remedy}") from None
+
+
+def default_namespace(of_context: str) -> str:
+    """The namespace that flux would use without -n."""
+    if os.environ.get("FLUX_NS_FOLLOWS_KUBE_CONTEXT"):
+        return of_context
+    return os.environ.get("FLUX_SYSTEM_NAMESPACE") or FLUX_NAMESPACE
+
+
+@contextlib.asynccontextmanager
+async def connect(access: Access, *, like_kubectl: bool = False) -> AsyncIterator[Session]:
+    """Without -n, the namespace is that of flux, or with `like_kubectl` that of the context."""
+    connection = kubeconfig.load(access.kubeconfig, access.context)
+    namespace = access.namespace
+    if namespace is None:
+        namespace = (
+            connection.namespace if like_kubectl else default_namespace(connection.namespace)
+        )
+    if not _NAMESPACE.fullmatch(namespace):
+        raise UserError(f"{namespace!r} is not a namespace's name")
+    async with Client(connection) as client:
+        yield Session(connection, client, namespace)
+
+
+def run(access: Access, work: Callable[[Session], Awaitable[T]]) -> T:
+    async def connected() -> T:
+        async with connect(access) as session:
+            return await work(session)
+
+    return asyncio.run(connected())

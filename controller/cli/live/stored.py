@@ -1,0 +1,49 @@
+"""Reads what the controller stored about a Bundle, as far as the user's rights allow."""
+
+from dataclasses import dataclass
+
+from api.v1alpha1 import Bundle, BundleSpec, ClusterStatus, TargetStatus
+from controller.cli.changes.report import Veil
+from reconcile import ledger
+from reconcile.errors import ReconcileError
+from reconcile.revision import Revision
+from reconcile.store import StateStore
+from ssa.client import Client
+from ssa.objects import Ref
+
+
+@dataclass(frozen=True, slots=True)
+class Stored:
+    # By id, newest first.
+    revisions: dict[str, Revision]
+    # Why a revision of the history is missing from them.
+    problem: str
+    # Whether the missing ones may have put secret values into ordinary objects.
+    blind: bool
+
+    def veil(self, *more: Revision) -> Veil:
+        return Veil([*more, *self.revisions.values()], blind=self.blind)
+
+
+async def read_revisions(client: Client, bundle: Bundle, target: TargetStatus) -> Stored:
+    store = StateStore(client, bundle)
+    revisions, problem = {}, ""
+    for entry in target.history or ():
+        try:
+            revisions[entry.id] = await store.revision(entry.digest)
+        except ReconcileError as error:
+            problem = problem or error.message
+    return Stored(revisions, problem, bool(problem) and _may_use_secrets(bundle.spec))
+
+
+async def read_inventory(client: Client, bundle: Bundle, target: TargetStatus) -> list[Ref]:
+    if not isinstance(target, ClusterStatus):
+        return ledger.refs(bundle.status.inventory) if target is bundle.status else []
+    digest = target.inventory_digest
+    return await StateStore(client, bundle).inventory(digest) if digest else []
+
+
+def _may_use_secrets(spec: BundleSpec) -> bool:
+    kinds = {entry.kind for instance in spec.instances or () for entry in instance.values_from}
+    queries = spec.runtime and (spec.runtime.files or spec.runtime.values)
+    return bool("Secret" in kinds or spec.decryption or queries)

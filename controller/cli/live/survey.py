@@ -1,0 +1,190 @@
+"""Gathers what `tree` shows: a Bundle's objects on one cluster, each with its health now."""
+
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
+
+from api.v1alpha1 import Bundle, ClusterStatus, InstanceStatus, Phase, TargetStatus, names
+from controller.cli import terminal
+from controller.cli.live import verdict
+from controller.cli.live.stored import Stored, read_inventory
+from reconcile import cel, clusters
+from reconcile.concurrency import each
+from reconcile.errors import ReconcileError
+from reconcile.render.checks import ModuleChecks
+from reconcile.render.cue import Cue
+from reconcile.render.locate import CueNotFoundError, find_cue
+from reconcile.revision import InstanceRevision, Owner, Revision
+from reconcile.steps import hooks, jobs
+from ssa.client import Client
+from ssa.errors import ApiError
+from ssa.explain import explain
+from ssa.health import Health, State
+from ssa.objects import Object, Ref, labels
+from ssa.readiness import assess
+
+# Beside the states of ssa.health.
+UNKNOWN, PENDING, ABSENT, REFUSED = "Unknown", "Pending", "Absent", "NotApplied"
+
+
+@dataclass(slots=True)
+class Item:
+    ref: Ref
+    state: str = UNKNOWN
+    message: str = ""
+    instance: str = ""
+
+
+@dataclass(slots=True)
+class StageSurvey:
+    name: str
+    phase: Phase
+    message: str
+    items: list[Item] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class InstanceSurvey:
+    status: InstanceStatus
+    stages: list[StageSurvey]
+    hooks: list[Item] = field(default_factory=list)
+    # Its objects whose stage is not known.
+    others: list[Item] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Survey:
+    instances: list[InstanceSurvey]
+    # In the inventory, but in no instance of the newest revision.
+    stale: list[Item]
+    # Without the stored revision: the objects whose instance is not known either.
+    others: list[Item]
+    problem: str
+
+
+async def survey(home: Client, bundle: Bundle, target: TargetStatus, stored: Stored) -> Survey:
+    newest = stored.revisions.get(target.history[0].id) if target.history else None
+    async with AsyncExitStack() as stack:
+        inventory: list[Ref] = []
+        client, problem = None, ""
+        try:
+            inventory = await read_inventory(home, bundle, target)
+            client = await _connect(home, bundle, target, stack)
+        except (ReconcileError, ApiError) as error:
+            problem = str(error)
+        doctor = _Doctor(client, bundle, target, stored, _module_checks(newest))
+        parts = {instance.key: instance for instance in newest.instances} if newest else {}
+        instances = [
+            await doctor.instance(status, parts.get((status.namespace, status.name)))
+            for status in target.instances or ()
+        ]
+        rendered = set(newest.refs() if newest else ())
+        rest = await each([ref for ref in inventory if ref not in rendered], doctor.item)
+    if newest:
+        return Survey(instances, rest, [], problem)
+    by_name = {instance.status.name: instance.others for instance in instances}
+    unplaced: list[Item] = []
+    for item in rest:
+        by_name.get(item.instance, unplaced).append(item)
+    return Survey(instances, [], unplaced, problem)
+
+
+async def _connect(
+    home: Client, bundle: Bundle, target: TargetStatus, stack: AsyncExitStack
+) -> Client | None:
+    if not isinstance(target, ClusterStatus):
+        return home
+    listed = (c.kube_config for c in bundle.spec.clusters or () if c.name == target.name)
+    if not target.history or (kube_config := next(listed, target.kube_config)) is None:
+        return None
+    remote = await clusters.connect(home, bundle.namespace, kube_config)
+    await stack.enter_async_context(remote)
+    # One request, so that an unreachable cluster costs one timeout and not one for each object.
+    await remote.version()
+    return remote
+
+
+def _module_checks(revision: Revision | None) -> ModuleChecks | None:
+    if revision is None or not any(instance.health_checks for instance in revision.instances):
+        return None
+    try:
+        return ModuleChecks(Cue(find_cue(None, download=False)))
+    except CueNotFoundError:
+        terminal.warning("the modules' own health checks are left out: they need cue on PATH")
+        return None
+
+
+class _Doctor:
+    """Judges objects by the controller's rules."""
+
+    def __init__(
+        self,
+        client: Client | None,
+        bundle: Bundle,
+        target: TargetStatus,
+        stored: Stored,
+        checks: ModuleChecks | None,
+    ) -> None:
+        self._client = client
+        self._bundle = bundle
+        self._target = target
+        self._veil = stored.veil()
+        self._checks = checks
+
+    async def instance(
+        self, status: InstanceStatus, content: InstanceRevision | None
+    ) -> InstanceSurvey:
+        stages = [
+            StageSurvey(stage.name, stage.phase, stage.message or "") for stage in status.stages
+        ]
+        if content is None:
+            return InstanceSurvey(status, stages)
+        objects = {stage.name: stage.objects for stage in content.stages}
+        for stage in stages:
+            wanted = objects.get(stage.name, ())
+            stage.items = await each(wanted, lambda obj: self._staged(obj, content))
+            _apply_phase(stage)
+        return InstanceSurvey(
+            status, stages, await each([hook.object for hook in content.hooks], self._hook)
+        )
+
+    async def _staged(self, obj: Object, content: InstanceRevision) -> Item:
+        item = await self.item(Ref.of(obj), content.health_checks)
+        if item.state == State.NOT_FOUND and jobs.has_run(self._target, obj):
+            return Item(item.ref, State.CURRENT, "it ran, and its TTL removed it")
+        return item
+
+    async def _hook(self, obj: Object) -> Item:
+        item = await self.item(Ref.of(obj), hook=True)
+        return Item(item.ref, ABSENT) if item.state == State.NOT_FOUND else item
+
+    async def item(self, ref: Ref, module_checks: str = "", hook: bool = False) -> Item:
+        if self._client is None:
+            return Item(ref)
+        try:
+            live = await self._client.get(ref)
+        except ApiError as error:
+            return Item(ref, UNKNOWN, "you may not read it" if error.status == 403 else str(error))
+        if live is None:
+            return Item(ref, State.NOT_FOUND)
+        runs = hook and ref.group_kind in (("batch", "Job"), ("", "Pod"))
+        health = hooks.result(live) if runs else await self._health(live, module_checks)
+        health = await explain(self._client, live, health)
+        message = "" if health.ready or self._veil.blind else self._veil.text(health.message)
+        if (owner := Owner.of(live)) not in (None, (self._bundle.namespace, self._bundle.name)):
+            message = f"it belongs to Bundle {owner}" + f"; {message}" * bool(message)
+        return Item(ref, health.state, message, labels(live).get(names.INSTANCE_NAME, ""))
+
+    async def _health(self, live: Object, module_checks: str) -> Health:
+        health = await cel.assess(self._bundle.spec.health_check_exprs, live)
+        if health is None and self._checks:
+            health = await self._checks.assess(module_checks, live)
+        return health or assess(live)
+
+
+def _apply_phase(stage: StageSurvey) -> None:
+    """What is live says little about an object that the rollout has not written."""
+    for item in stage.items:
+        if stage.phase is Phase.FAILED and verdict.names_object(stage.message, item.ref):
+            item.state, item.message = REFUSED, ""
+        elif item.state == State.NOT_FOUND and stage.phase in verdict.UNWRITTEN:
+            item.state = PENDING

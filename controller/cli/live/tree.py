@@ -1,0 +1,257 @@
+"""`tree`."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+
+from api.v1alpha1 import Bundle, ClusterStatus, Phase, Result, TargetStatus
+from api.v1alpha1.names import ConditionType
+from controller.cli import terminal
+from controller.cli.changes import text
+from controller.cli.changes.report import Report
+from controller.cli.live import progress, verdict
+from controller.cli.live.history import changes_of
+from controller.cli.live.session import Session
+from controller.cli.live.stored import read_revisions
+from controller.cli.live.survey import (
+    ABSENT,
+    PENDING,
+    REFUSED,
+    UNKNOWN,
+    InstanceSurvey,
+    Item,
+    StageSurvey,
+    Survey,
+    survey,
+)
+from controller.cli.live.verdict import Verdict
+from controller.cli.terminal import BOLD, DIM, GREEN, RED, YELLOW, Styled, one_line, say
+from reconcile.concurrency import each
+from ssa.health import State
+from ssa.objects import Object
+
+_GOOD, _BAD = Styled("✔", GREEN), Styled("✗", RED)
+_BUSY, _IDLE = Styled("◎", YELLOW), Styled("·", DIM)
+_OBJECT_SIGNS = {
+    State.CURRENT: _GOOD,
+    State.FAILED: _BAD,
+    State.NOT_FOUND: _BAD,
+    REFUSED: _BAD,
+    PENDING: _IDLE,
+    ABSENT: _IDLE,
+    UNKNOWN: Styled("?", YELLOW),
+}
+_PHASE_SIGNS = {Phase.READY: _GOOD, Phase.FAILED: _BAD, Phase.UNHEALTHY: _BAD, Phase.PENDING: _IDLE}
+_CHANGE_LINES = 40
+
+
+@dataclass(frozen=True, slots=True)
+class _Cluster:
+    name: str
+    status: TargetStatus
+    survey: Survey
+    # What the revision under suspicion changed.
+    change: Report | None
+    unreadable: str
+
+
+@dataclass(slots=True)
+class _Node:
+    sign: Styled
+    label: str
+    children: list["_Node"] = field(default_factory=list)
+
+
+async def show(
+    session: Session, name: str, cluster: str | None, output: str | None, *, compact: bool
+) -> None:
+    bundle = await session.bundle(name)
+
+    async def look(item: tuple[str, TargetStatus]) -> _Cluster:
+        where, target = item
+        stored = await read_revisions(session.client, bundle, target)
+        entry, change = verdict.suspect(target), None
+        compared = entry and verdict.last_good_before(target.history or [], entry)
+        if entry and compared and entry.result is not Result.SUCCEEDED:
+            change = changes_of(bundle, where, target, entry, stored)
+        found = await survey(session.client, bundle, target, stored)
+        return _Cluster(where, target, found, change, stored.problem)
+
+    clusters = await each(list(verdict.targets(bundle, cluster).items()), look)
+    if problem := next((c.unreadable for c in clusters if c.unreadable), ""):
+        terminal.warning(f"objects may not be placed in their stages: {problem}")
+    for found in clusters:
+        if found.survey.problem:
+            terminal.warning(f"cannot look into cluster {found.name}: {found.survey.problem}")
+    if output:
+        return terminal.print_data(_as_data(bundle, clusters), output)
+    _print_head(bundle)
+    _print_nodes([node for found in clusters for node in _cluster_nodes(found, compact)])
+    for found in clusters:
+        _print_change(bundle, found)
+    return None
+
+
+def _print_head(bundle: Bundle) -> None:
+    signs = {Verdict.READY: _GOOD, Verdict.FAILED: _BAD}
+    title = Styled(f"Bundle/{bundle.namespace}/{bundle.name}", BOLD)
+    state = terminal.short_digests(progress.ready_message(bundle)).replace("\n", "\n│   ")
+    say(signs.get(verdict.verdict(bundle), _BUSY), " ", title, f"  {state}")
+    for remark in _remarks(bundle):
+        say(f"│ {terminal.short_digests(one_line(remark))}")
+
+
+def _remarks(bundle: Bundle) -> Iterator[str]:
+    status, ready = bundle.status, bundle.status.condition(ConditionType.READY)
+    if bundle.metadata.deletion_timestamp:
+        yield f"being deleted since {bundle.metadata.deletion_timestamp}"
+    if bundle.spec.suspend:
+        yield "suspended"
+    elif ready and ready.observed_generation != bundle.metadata.generation:
+        yield "the controller has not reported on the last edit yet"
+    if status.last_attempted_revision not in (None, status.last_applied_revision):
+        applied = status.last_applied_revision or "none"
+        yield f"revision attempted: {status.last_attempted_revision}, last applied: {applied}"
+    if (drift := status.condition(ConditionType.DRIFTED)) and drift.status == "True":
+        yield f"{drift.reason}: {drift.message}"
+    if status.plan:
+        yield f"{progress.command('diff', bundle)} shows the plan that is waiting"
+
+
+def _cluster_nodes(cluster: _Cluster, compact: bool) -> list[_Node]:
+    found, status = cluster.survey, cluster.status
+    nodes = [_instance_node(instance, compact) for instance in found.instances]
+    nodes += _item_nodes(found.others, compact)
+    if found.stale:
+        nodes.append(_Node(_IDLE, "no longer rendered", _item_nodes(found.stale, False)))
+    if not isinstance(status, ClusterStatus):
+        return nodes
+    failed = status.reason is not None and status.reason not in verdict.WAITING
+    label = f"cluster {status.name}" + f" (group {status.group})" * bool(status.group)
+    if status.reason:
+        label += terminal.short_digests(f"  {status.reason}: {status.message}")
+    return [_Node(_GOOD if status.ready else _BAD if failed else _BUSY, label, nodes)]
+
+
+def _instance_node(instance: InstanceSurvey, compact: bool) -> _Node:
+    status = instance.status
+    nodes = [_stage_node(stage, compact) for stage in instance.stages]
+    if hooks := _item_nodes(instance.hooks, compact):
+        nodes.append(_Node(_worst(hooks), "hooks", hooks))
+    nodes += _item_nodes(instance.others, compact)
+    facts = [f"namespace {status.namespace}"]
+    if module := ":".join(filter(None, (status.module.repository, status.module.version))):
+        facts.append(f"module {module}")
+    if status.depends_on:
+        facts.append(f"after {' and '.join(status.depends_on)}")
+    return _Node(_worst(nodes), f"instance {status.name} ({', '.join(facts)})", nodes)
+
+
+def _stage_node(stage: StageSurvey, compact: bool) -> _Node:
+    nodes = _item_nodes(stage.items, compact)
+    sign = _PHASE_SIGNS.get(stage.phase, _BUSY)
+    # The phase is of the rollout; the objects say how things stand now.
+    if stage.phase in (Phase.READY, Phase.APPLIED) and stage.items:
+        sign = _worst(_item_nodes(stage.items, False))
+    explained = any(item.message and item.state != UNKNOWN for item in stage.items)
+    message = "" if explained and stage.phase is Phase.UNHEALTHY else stage.message
+    return _Node(sign, f"stage {stage.name}  {stage.phase}" + f": {message}" * bool(message), nodes)
+
+
+def _item_nodes(items: Sequence[Item], compact: bool) -> list[_Node]:
+    return [
+        _Node(
+            _OBJECT_SIGNS.get(item.state, _BUSY),
+            f"{item.ref}  {item.state}" + f": {item.message}" * bool(item.message),
+        )
+        for item in items
+        if not (compact and item.state in (State.CURRENT, ABSENT, PENDING))
+    ]
+
+
+def _worst(nodes: Sequence[_Node]) -> Styled:
+    signs = [node.sign for node in nodes]
+    return next((s for s in (_BAD, _BUSY, _OBJECT_SIGNS[UNKNOWN], _GOOD) if s in signs), _IDLE)
+
+
+def _print_nodes(nodes: Sequence[_Node], indent: str = "") -> None:
+    for node in nodes:
+        branch, stem = ("└── ", "    ") if node is nodes[-1] else ("├── ", "│   ")
+        say(indent + branch, node.sign, f" {one_line(node.label)}")
+        _print_nodes(node.children, indent + stem)
+
+
+def _print_change(bundle: Bundle, cluster: _Cluster) -> None:
+    entry = verdict.suspect(cluster.status)
+    if entry is None or (verdict.verdict(bundle) is Verdict.READY and not cluster.change):
+        return
+    if isinstance(cluster.status, ClusterStatus) and cluster.status.ready:
+        return
+    where = f" on cluster {cluster.name}" if cluster.name else ""
+    say()
+    title = Styled(f"Last change{where}: ", BOLD)
+    say(title, one_line(verdict.describe_change(cluster.status, entry)))
+    if cluster.change is None:
+        return
+    # Whole new objects would crowd out the changed fields, which are the likelier cause.
+    lines = text.lines(cluster.change, contents=False)
+    for line in islice(lines, _CHANGE_LINES):
+        say(line)
+    if next(lines, None):
+        more = f"history {bundle.name} {entry.id} -n {bundle.namespace}"
+        say(f"... `timoni-controller {more}` shows the rest")
+
+
+def _as_data(bundle: Bundle, clusters: Sequence[_Cluster]) -> Object:
+    ready = bundle.status.condition(ConditionType.READY)
+    return {
+        "name": bundle.name,
+        "namespace": bundle.namespace,
+        "ready": ready.status if ready else "Unknown",
+        "reason": ready.reason if ready else "",
+        "message": ready.message if ready else "",
+        "clusters": [
+            {
+                "name": cluster.name,
+                "error": cluster.survey.problem,
+                "instances": [_instance_data(instance) for instance in cluster.survey.instances],
+                "stale": _items_data(cluster.survey.stale),
+                "objects": _items_data(cluster.survey.others),
+                "lastChange": text.as_data(cluster.change) if cluster.change else None,
+            }
+            for cluster in clusters
+        ],
+    }
+
+
+def _instance_data(instance: InstanceSurvey) -> Object:
+    return {
+        "name": instance.status.name,
+        "namespace": instance.status.namespace,
+        "module": instance.status.module.model_dump(mode="json", exclude_none=True),
+        "stages": [
+            {
+                "name": stage.name,
+                "phase": str(stage.phase),
+                "message": stage.message,
+                "objects": _items_data(stage.items),
+            }
+            for stage in instance.stages
+        ],
+        "hooks": _items_data(instance.hooks),
+        "objects": _items_data(instance.others),
+    }
+
+
+def _items_data(items: Sequence[Item]) -> list[Object]:
+    return [
+        {
+            "apiVersion": item.ref.api_version,
+            "kind": item.ref.kind,
+            "namespace": item.ref.namespace,
+            "name": item.ref.name,
+            "health": str(item.state),
+            "message": item.message,
+        }
+        for item in items
+    ]

@@ -1,0 +1,111 @@
+"""Reads a Bundle's status: where each cluster stands, and how a run ended. No I/O."""
+
+import re
+from collections.abc import Iterator
+from enum import Enum, auto
+
+from api.flux import source_ref
+from api.v1alpha1 import SOURCE_KINDS, Bundle, HistoryEntry, Phase, Result, TargetStatus
+from api.v1alpha1.names import ConditionType, Reason
+from controller.cli.errors import UserError
+from controller.cli.terminal import age, short_digests
+from ssa.objects import Ref
+
+# Ready is False for these too, but nothing has failed.
+NEEDS_RELEASE = frozenset({Reason.APPROVAL_REQUIRED, Reason.WINDOW_CLOSED})
+UNDER_WAY = frozenset({Reason.PROGRESSING, Reason.DEPENDENCY_NOT_READY, Reason.SOAKING})
+WAITING = NEEDS_RELEASE | UNDER_WAY
+BROKEN = frozenset({Phase.UNHEALTHY, Phase.FAILED})
+UNWRITTEN = frozenset({Phase.PENDING, Phase.APPLYING, Phase.FAILED})
+
+
+class Verdict(Enum):
+    RUNNING = auto()
+    READY = auto()
+    HELD = auto()
+    FAILED = auto()
+
+
+def verdict(bundle: Bundle) -> Verdict:
+    """What the conditions say of the current generation."""
+    ready = bundle.status.condition(ConditionType.READY)
+    if ready is None or ready.observed_generation != bundle.metadata.generation:
+        return Verdict.RUNNING
+    if ready.status == "True":
+        return Verdict.READY
+    if ready.status == "Unknown" or ready.reason in UNDER_WAY:
+        return Verdict.RUNNING
+    return Verdict.HELD if ready.reason in NEEDS_RELEASE else Verdict.FAILED
+
+
+def targets(bundle: Bundle, cluster: str | None = None) -> dict[str, TargetStatus]:
+    """The status on each cluster by name; the Bundle's own cluster has the empty name."""
+    status = bundle.status
+    found: dict[str, TargetStatus] = {c.name: c for c in status.clusters or ()}
+    if not bundle.spec.clusters or (status.inventory and status.inventory.entries):
+        found = {"": status, **found}
+    if cluster is None:
+        return found
+    if cluster not in found:
+        known = ", ".join(filter(None, found)) or "none"
+        raise UserError(f"Bundle {bundle.name} has no cluster {cluster!r}; it reports on {known}")
+    return {cluster: found[cluster]}
+
+
+def sources(bundle: Bundle) -> list[Ref]:
+    """The Flux sources that the spec names, each once."""
+    spec = bundle.spec
+    instances = spec.instances or []
+    named = [
+        spec.source_ref,
+        *(instance.module.source_ref for instance in instances),
+        *(v for instance in instances for v in instance.values_from if v.kind in SOURCE_KINDS),
+    ]
+    refs = (source_ref(s.kind, s.namespace or bundle.namespace, s.name) for s in named if s)
+    return list(dict.fromkeys(refs))
+
+
+def find_entry(history: list[HistoryEntry], wanted: str) -> HistoryEntry | None:
+    """The entry whose id is, or starts with, `wanted`."""
+    matches = {entry.id: entry for entry in reversed(history) if entry.id.startswith(wanted)}
+    if len(matches) > 1:
+        raise UserError(f"{wanted!r} is the start of several ids: {', '.join(matches)}")
+    return next(iter(matches.values()), None)
+
+
+def last_good_before(history: list[HistoryEntry], entry: HistoryEntry) -> HistoryEntry | None:
+    older = history[history.index(entry) + 1 :]
+    return next((e for e in older if e.result is Result.SUCCEEDED and e.id != entry.id), None)
+
+
+def suspect(target: TargetStatus) -> HistoryEntry | None:
+    """The revision to look at after a failure: the newest, or the one it was rolled back from."""
+    history = target.history or []
+    rejected = target.hold.rejected if target.hold and target.hold.trigger == "Failure" else None
+    return next((e for e in history if e.id == rejected), history[0] if history else None)
+
+
+def describe_change(target: TargetStatus, entry: HistoryEntry) -> str:
+    before = last_good_before(target.history or [], entry)
+    revision = entry.revision
+    if before and before.revision != entry.revision:
+        revision = f"{before.revision} → {entry.revision}"
+    text = f"{entry.id} ({revision}), {age(entry.started_at)} ago, {entry.result}"
+    return short_digests(f"{text}: {entry.summary}" if entry.summary else text)
+
+
+def place(cluster: str, instance: str, stage: str) -> str:
+    where = f"instance {instance}, stage {stage}"
+    return f"cluster {cluster}, {where}" if cluster else where
+
+
+def last_changes(bundle: Bundle) -> Iterator[str]:
+    """What the rollout changed on each cluster where it failed."""
+    for cluster, target in targets(bundle).items():
+        if (entry := suspect(target)) and entry.result is Result.FAILED:
+            where = f" on {cluster}" if cluster else ""
+            yield f"last change{where}: {describe_change(target, entry)}"
+
+
+def names_object(message: str, ref: Ref) -> bool:
+    return bool(re.search(rf"(?<![\w/.-]){re.escape(str(ref))}(?![\w/.-])", message))

@@ -1,0 +1,203 @@
+"""The commands that only look: get, tree, events, history and trace."""
+
+from typing import Annotated
+
+import typer
+
+from controller.cli.completion import bundle_names
+from controller.cli.options import (
+    Access,
+    AllNamespaces,
+    BundleName,
+    BundleNamespace,
+    ClusterName,
+    Context,
+    Kubeconfig,
+    NoHeader,
+    Output,
+    Watch,
+)
+
+OptionalName = Annotated[
+    str | None,
+    typer.Argument(metavar="[NAME]", help="Only this Bundle.", autocompletion=bundle_names),
+]
+
+
+def get(
+    name: OptionalName = None,
+    all_namespaces: AllNamespaces = False,
+    label_selector: Annotated[
+        str,
+        typer.Option(
+            "--label-selector", "-l", help="Only Bundles with these labels.", show_default=False
+        ),
+    ] = "",
+    status_selector: Annotated[
+        str,
+        typer.Option(
+            help="Only Bundles whose condition matches, such as ready=false or ready!=true.",
+            show_default=False,
+        ),
+    ] = "",
+    watch: Watch = False,
+    no_header: NoHeader = False,
+    output: Output = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    namespace: BundleNamespace = None,
+) -> None:
+    """List Bundles with their revision and readiness.
+
+    Exits with 1 if there are none. With -o, NAME prints that Bundle and no NAME prints a List.
+
+    \b
+    Examples:
+      timoni-controller get -A --status-selector ready=false
+      timoni-controller get podinfo -n apps --watch
+    """
+    from controller.cli.live import listing
+    from controller.cli.live.session import run
+
+    query = listing.Query(name, all_namespaces, label_selector, status_selector)
+    run(
+        Access(kubeconfig, context, namespace),
+        lambda session: listing.show(session, query, output, watch=watch, header=not no_header),
+    )
+
+
+def tree(
+    name: BundleName,
+    cluster: ClusterName = None,
+    compact: Annotated[
+        bool, typer.Option("--compact", help="Leave out the objects that are healthy.")
+    ] = False,
+    output: Output = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    namespace: BundleNamespace = None,
+) -> None:
+    """Show a Bundle's clusters, instances, stages and objects, each with its health.
+
+    Start here when a Bundle fails: it says where and why, and what the failing revision changed.
+    Without the right to read the Bundle's Secrets, objects are grouped by instance only.
+
+    \b
+    Examples:
+      timoni-controller tree podinfo -n apps
+      timoni-controller tree fleet --cluster eu-1 --compact
+    """
+    from controller.cli.live import tree as trees
+    from controller.cli.live.session import run
+
+    run(
+        Access(kubeconfig, context, namespace),
+        lambda session: trees.show(session, name, cluster, output, compact=compact),
+    )
+
+
+def events(
+    name: OptionalName = None,
+    for_: Annotated[
+        str | None,
+        typer.Option("--for", metavar="Bundle/NAME", help="The same as NAME, as flux spells it."),
+    ] = None,
+    types: Annotated[
+        list[str] | None,
+        typer.Option(metavar="Normal|Warning", help="Only events of these types."),
+    ] = None,
+    all_namespaces: AllNamespaces = False,
+    watch: Watch = False,
+    no_header: NoHeader = False,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    namespace: BundleNamespace = None,
+) -> None:
+    """List the Kubernetes Events of Bundles, oldest first.
+
+    For one Bundle, the events of its Flux sources are included.
+
+    \b
+    Examples:
+      timoni-controller events podinfo -n apps --watch
+      timoni-controller events -A --types warning
+    """
+    from controller.cli.live import events as event_list
+    from controller.cli.live.session import run
+
+    query = event_list.Query.parse(name, for_, types or [], all_namespaces)
+    run(
+        Access(kubeconfig, context, namespace),
+        lambda session: event_list.show(session, query, watch=watch, header=not no_header),
+    )
+
+
+def history(
+    name: BundleName,
+    revision: Annotated[
+        str | None,
+        typer.Argument(metavar="[ID]", help="Show what this revision changed, field by field."),
+    ] = None,
+    cluster: ClusterName = None,
+    no_header: NoHeader = False,
+    output: Output = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    namespace: BundleNamespace = None,
+) -> None:
+    """List a Bundle's stored revisions, newest first.
+
+    The ids are those that `rollback` takes. Showing one revision needs the right to read the
+    Bundle's Secrets; secret values are masked.
+
+    \b
+    Examples:
+      timoni-controller history podinfo -n apps
+      timoni-controller history podinfo 3f2a -n apps
+    """
+    from controller.cli.live import history as histories
+    from controller.cli.live.session import run
+
+    access = Access(kubeconfig, context, namespace)
+    if revision:
+        run(access, lambda session: histories.show_one(session, name, revision, cluster, output))
+    else:
+        run(access, lambda s: histories.show(s, name, cluster, output, header=not no_header))
+
+
+def trace(
+    objects: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="RESOURCE NAME... | RESOURCE/NAME...",
+            help="Objects as kubectl names them, such as `deploy podinfo` or `pod/podinfo-x7k2p`.",
+        ),
+    ],
+    kind: Annotated[
+        str | None, typer.Option(help="Kind of the objects; the arguments are then only names.")
+    ] = None,
+    api_version: Annotated[
+        str | None, typer.Option(help="API version that goes with --kind, such as apps/v1.")
+    ] = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    namespace: Annotated[
+        str | None,
+        typer.Option("--namespace", "-n", help="Namespace of the objects. Defaults as for `get`."),
+    ] = None,
+) -> None:
+    """Find the Bundle, instance, module and source that an object comes from.
+
+    Owners are followed, so a Pod leads to the Bundle of its Deployment. Exits with 1 if no
+    Bundle manages the object.
+
+    \b
+    Examples:
+      timoni-controller trace deployment podinfo -n apps
+      timoni-controller trace pod/podinfo-x7k2p cm/podinfo -n apps
+    """
+    from controller.cli.live import trace as tracing
+    from controller.cli.live.session import run
+
+    wanted = tracing.parse(objects, kind, api_version)
+    run(Access(kubeconfig, context, namespace), lambda session: tracing.show(session, wanted))
