@@ -42,7 +42,7 @@ for _command in (
     *(diff, build, install, uninstall, check, version, link_plugin, completion),
 ):
     app.command()(_command)
-app.command(context_settings=run_module.CONTEXT_SETTINGS)(run_module.run)
+app.command(cls=run_module.GoFlags)(run_module.run)
 
 
 def command_first(words: list[str]) -> list[str]:
