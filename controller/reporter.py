@@ -8,13 +8,13 @@ import socket
 from contextlib import suppress
 
 import structlog
-from ssa.client import Client
 
 from api.v1alpha1.names import GROUP
 from controller.telemetry.event import Event, capped
 from controller.telemetry.metrics import Metrics
 from controller.telemetry.notifier import Notifier
 from controller.telemetry.recorder import Recorder
+from ssa.client import Client
 from ssa.objects import Object, annotations
 
 _log = structlog.get_logger()

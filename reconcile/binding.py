@@ -70,7 +70,7 @@ def _bind(bundle: Bundle, journal: Journal, cluster: str, identity: str) -> None
 async def succeed(
     bundle: Bundle, host: Host, journal: Journal, cluster: str, ledger: Ledger
 ) -> None:
-    """Take over from a retired name of the same cluster, whose clean-up would delete our objects."""
+    """Take over from a retired name of this cluster, whose clean-up would delete our objects."""
     for name in retired(bundle, journal):
         mine, theirs = [await _identity(host, journal, each) for each in (cluster, name)]
         if mine == theirs and name in retired(bundle, journal):
@@ -88,7 +88,7 @@ async def _identity(host: Host, journal: Journal, cluster: str) -> str | None:
 
 
 async def record_leftovers(bundle: Bundle, host: Host, journal: Journal, cluster: str) -> None:
-    """Write down what stays on a cluster, in a ConfigMap that outlives the Bundle and in an event."""
+    """Record what stays on a cluster, in an event and a ConfigMap that outlives the Bundle."""
     try:
         left = (await journal.ledger(cluster)).inventory
         what = f"{len(left)} objects ({some(left, 20, ', ')})"

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -55,7 +56,7 @@ class Delivery:
         self._journal = journal
 
     async def choose(self, inputs: Inputs | ReconcileError) -> Work | None:
-        """What there is to do, if anything. A rollback needs no inputs; all else raises their error."""
+        """The work to do, if any. A rollback needs no inputs; all else raises their error."""
         ledger, memory = self.ledger, self.site.memory
         if held := await self._held(inputs):
             return await self._restore(held)
@@ -171,7 +172,8 @@ class Delivery:
         with about(""):
             revision = seal(await rescope(site.client, rendered), site.owner)
         packed = pack_revision(revision)
-        services.renders[key] = packed
+        with suppress(ValueError):  # larger than the whole cache
+            services.renders[key] = packed
         return revision, packed
 
     def _entry(self, revision: Revision, digest: str, inputs: Inputs) -> HistoryEntry:

@@ -71,7 +71,7 @@ async def _path(reader: Reader, first: list[Ref], goal: Ref, confined: bool) -> 
 
 
 async def unmet(bundle: Bundle, host: Host, revisions: Mapping[Ref, str]) -> Verdict | None:
-    """The wait for dependencies that are not ready. `revisions` are of the sources to be applied."""
+    """The wait for dependencies that are not ready. `revisions` are of the sources to apply."""
     problems = []
     for dependency in bundle.spec.depends_on:
         ref, reader = await _locate(bundle, host, dependency)

@@ -44,7 +44,7 @@ class Executor:
         self.changes.append((ref, action))
 
     async def roll_out(self, plan: Plan) -> None:
-        """Run each instance once those before it have completed. A failure stops only those after."""
+        """Run each instance once those before it are complete. A failure stops only those after."""
         tasks: dict[str, asyncio.Task[bool]] = {}
         errors: dict[int, Exception] = {}
 

@@ -163,7 +163,7 @@ def expires(obj: Object) -> bool:
 
 
 def has_started(previous: TargetStatus, plan: Plan) -> bool:
-    """Whether an earlier pass began this revision, so that a window or a soak no longer holds it."""
+    """Whether an earlier pass began this revision, so that no window or soak holds it now."""
     newest = head(previous)
     return newest is not None and newest.id == plan.revision.id
 

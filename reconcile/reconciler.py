@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 from api.v1alpha1 import Bundle, Result
 from reconcile import teardown
+from reconcile.concurrency import uninterrupted
 from reconcile.errors import ReconcileError, about
 from reconcile.host import Host
 from reconcile.journal import Journal
@@ -36,6 +37,11 @@ async def reconcile(bundle: Bundle, host: Host) -> Summary | None:
                 return None
     except ReconcileError as exc:
         outcome = Outcome(Verdict.of(exc))
+    # What was done is reported even if the Bundle is edited or suspended at this moment.
+    return await uninterrupted(_conclude(bundle, host, journal, outcome))
+
+
+async def _conclude(bundle: Bundle, host: Host, journal: Journal, outcome: Outcome) -> Summary:
     summary = summarize(bundle, await journal.current(), outcome, datetime.now(UTC))
     await journal.write(summary.status)
     for notice in summary.notices:

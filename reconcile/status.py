@@ -64,6 +64,18 @@ def summarize(bundle: Bundle, status: BundleStatus, outcome: Outcome, now: datet
     return Summary(status, tuple(_notices(bundle, status, verdict, outcome)), due_in, retry)
 
 
+def while_suspended(bundle: Bundle) -> BundleStatus:
+    """As in Flux, a request is answered, and suspending what is ready leaves it ready."""
+    status, generation = bundle.status, bundle.metadata.generation
+    fields: dict[str, object] = {"last_handled_reconcile_at": handled_request(bundle)}
+    if (ready := status.condition(ConditionType.READY)) and ready.status == "True":
+        seen = {"observed_generation": generation}
+        fields |= seen | {
+            "conditions": [c.model_copy(update=seen) for c in status.conditions or ()]
+        }
+    return status.model_copy(update=fields)
+
+
 def handled_request(bundle: Bundle) -> str | None:
     marks = bundle.metadata.annotations
     return marks.get(names.REQUESTED_AT, bundle.status.last_handled_reconcile_at)

@@ -1,14 +1,17 @@
 """Fixtures shared by all tests. One sandbox serves a whole session; tests keep to a namespace."""
 
 import uuid
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pytest
 
-from hack.sandbox import Kube, Sandbox
+from api.v1alpha1 import names
+from hack.sandbox import ControllerProcess, Kube, KubeError, Sandbox
 from hack.sandbox.controller import cue_program
+from tests.e2e.app import RAW, RAW_REPOSITORY, SHARD, SHARED, App
 
 if TYPE_CHECKING:
     from ssa.client import Client
@@ -17,6 +20,7 @@ if TYPE_CHECKING:
 @pytest.fixture(scope="session")
 def sandbox(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Sandbox]:
     with Sandbox(tmp_path_factory.mktemp("sandbox")) as running:
+        running.push_module(RAW, RAW_REPOSITORY, "1.0.0")
         yield running
 
 
@@ -48,3 +52,51 @@ async def client(sandbox: Sandbox) -> AsyncIterator["Client"]:
 
     async with Client.from_kubeconfig(sandbox.kubeconfig) as opened:
         yield opened
+
+
+@pytest.fixture(scope="session")
+def controller(
+    sandbox: Sandbox, tmp_path_factory: pytest.TempPathFactory
+) -> Iterator[ControllerProcess]:
+    """The controller that tests share. It takes only the Bundles that `app` labels for it."""
+    folder = tmp_path_factory.mktemp("controller")
+    flags = f"--watch-label-selector={SHARD}={SHARED}", "--min-retry-delay=200ms"
+    with ControllerProcess(sandbox.kubeconfig, folder, *flags) as running:
+        yield running
+    assert "internal error" not in running.log.read_text(), f"see {running.log}"
+
+
+@pytest.fixture
+def app(sandbox: Sandbox, namespace: str, controller: ControllerProcess) -> Iterator[App]:
+    """A Bundle of the shared controller, which lets go of the namespace's Bundles afterwards."""
+    yield App(sandbox, namespace)
+    for bundle in sandbox.kube.list(names.API_VERSION, names.KIND, namespace):
+        with suppress(KubeError):
+            leave = {"metadata": {"labels": {SHARD: None}}}
+            App(sandbox, namespace, bundle["metadata"]["name"]).patch(leave)
+
+
+@pytest.fixture
+def own_app(sandbox: Sandbox, namespace: str) -> App:
+    """A Bundle for the controllers of `start_controller`."""
+    return App(sandbox, namespace, shard=namespace)
+
+
+@pytest.fixture
+def start_controller(
+    sandbox: Sandbox, namespace: str, tmp_path: Path
+) -> Iterator[Callable[..., ControllerProcess]]:
+    """Starts a controller of the test's own, to kill or to give flags. It takes `own_app`."""
+    started: list[ControllerProcess] = []
+    with ExitStack() as stack:
+
+        def start(*flags: str, kubeconfig: Path | None = None) -> ControllerProcess:
+            shard = f"--watch-label-selector={SHARD}={namespace}", "--min-retry-delay=200ms"
+            folder = tmp_path / f"controller{len(started)}"
+            process = ControllerProcess(kubeconfig or sandbox.kubeconfig, folder, *shard, *flags)
+            started.append(stack.enter_context(process))
+            return process
+
+        yield start
+    for process in started:
+        assert "internal error" not in process.log.read_text(), f"see {process.log}"

@@ -17,9 +17,9 @@ from contextlib import aclosing, suppress
 from typing import Generic, TypeVar
 
 import structlog
+
 from ssa.client import Client
 from ssa.errors import ApiError, UnknownKindError
-
 from ssa.objects import Object
 
 T = TypeVar("T")

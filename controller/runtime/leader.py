@@ -14,9 +14,9 @@ from contextvars import ContextVar
 from datetime import UTC, datetime
 
 import structlog
+
 from ssa.client import Client
 from ssa.errors import ApiError
-
 from ssa.objects import Object, Ref
 
 _log = structlog.get_logger()

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import structlog
 from cachetools import LRUCache
-from ssa.client import Client
-from ssa.errors import ApiError
 
 from api.v1alpha1.names import CONTROLLER
 from controller.telemetry.event import Event, capped
 from controller.telemetry.metrics import Metrics
+from ssa.client import Client
+from ssa.errors import ApiError
 from ssa.objects import Object, Ref
 
 _log = structlog.get_logger()

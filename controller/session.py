@@ -1,0 +1,160 @@
+"""Gives one pass its clusters, readers and permits: the controller's `reconcile.host.Host`."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+
+from pydantic import ValidationError
+
+from api.v1alpha1 import Bundle, BundleStatus, KubeConfig, names
+from api.v1alpha1.names import Reason
+from controller.clusters import Cluster, Clusters, Place
+from controller.environment import Environment
+from controller.references import Reading
+from controller.runtime.permits import Rank
+from controller.writer import BundleWriter
+from reconcile.clusters import acting_as, identify, read_kubeconfig
+from reconcile.dependencies import bundle_ref, bundles_needed_by
+from reconcile.errors import RetryableError, about
+from reconcile.journal import OWN
+from reconcile.outcome import Notice
+from reconcile.reader import Reader
+from reconcile.site import Site
+from reconcile.status import is_requested
+from ssa.client import Client
+from ssa.objects import Object, Ref
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    """What the scheduler tells a pass, and wants to hear from it."""
+
+    # Whether something happened, as opposed to a timer running out.
+    urgent: bool
+    rank: Rank
+    # Called when the pass begins to wait for a cluster, so that another may start.
+    waiting: Callable[[], None]
+    poked: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class Session:
+    def __init__(
+        self, env: Environment, clusters: Clusters, bundle: Bundle, writer: BundleWriter, turn: Turn
+    ) -> None:
+        self._env = env
+        self._clusters = clusters
+        self._bundle = bundle
+        self._key = bundle.namespace, bundle.name
+        self._writer = writer
+        self._turn = turn
+        self._readings: list[Reading] = []
+        self._fresh = is_requested(bundle) or _is_new(bundle)
+        self.services = env.services
+        self.poked = turn.poked
+        self.refresh = self._fresh or not turn.urgent
+        self._home = self._acting(clusters.own)
+        self.reader: Reader = self._reading(clusters.own, clusters.own.client)
+        self.home_reader: Reader = self._reading(clusters.own, self._home)
+
+    async def site(self, cluster: str, kube_config: KubeConfig | None) -> Site:
+        clusters, bundle = self._clusters, self._bundle
+        if kube_config is None:
+            await self._require_account()
+            target, client = clusters.own, self._home
+        else:
+            data = await read_kubeconfig(self.reader, bundle.namespace, kube_config)
+            target = clusters.remote(bundle.namespace, data, kube_config)
+            client = self._acting(target)
+        presence = clusters.enter(Place(self._key, cluster), target)
+        presence.observer.on_wait = self._turn.waiting
+        return Site(
+            bundle,
+            cluster,
+            client,
+            self._home,
+            self._reading(target, client),
+            presence.observer,
+            presence.memory,
+            self._env.checks,
+            partial(target.permits.hold, self._turn.rank),
+        )
+
+    async def identity(self, cluster: str) -> str:
+        clusters = self._clusters
+        if cluster == OWN:
+            clusters.own_identity = clusters.own_identity or await identify(clusters.own.client)
+            return clusters.own_identity
+        target = clusters.presences(self._key)[cluster].cluster
+        identity = await identify(target.client)
+        if identity == target.client.server:
+            target.confine()
+        return identity
+
+    async def dependents(self) -> list[Ref]:
+        env, me = self._env, bundle_ref(*self._key)
+        if env.settings.label_selector:
+            with about("listing the Bundles of all shards"):
+                others = await env.services.client.list(
+                    names.API_VERSION, names.KIND, env.namespace
+                )
+        else:
+            stored = filter(None, map(env.bundles.get, env.bundles.keys()))
+            others = [item.raw() for item in stored if item.has_dependencies]
+        return [Ref.of(other) for other in others if me in _needs(other)]
+
+    async def write_status(self, status: BundleStatus) -> None:
+        await self._writer.status(status)
+
+    def notify(self, notice: Notice) -> None:
+        self._env.notify({"metadata": self._bundle.metadata.dump()}, notice)
+
+    def rendered(self, seconds: float, ok: bool) -> None:
+        self._env.metrics.render(seconds, ok)
+
+    def settle(self, status: BundleStatus) -> None:
+        """After a whole pass, stop watching what it had no use for."""
+        clusters, key = self._clusters, self._key
+        kept = {cluster.name for cluster in status.clusters or ()}
+        if status.history or not self._bundle.spec.clusters:
+            kept.add(OWN)
+        for name in clusters.presences(key).keys() - kept:
+            clusters.leave(Place(key, name))
+        presences = clusters.presences(key).values()
+        for presence in presences:
+            presence.observer.on_wait = None
+        for cluster in {clusters.own, *(presence.cluster for presence in presences)}:
+            used = (r.subjects for r in self._readings if r.references is cluster.references)
+            cluster.references.retain(key, set().union(*used))
+
+    def _acting(self, cluster: Cluster) -> Client:
+        default = self._env.settings.tenancy.default_service_account
+        return acting_as(cluster.client, self._bundle, default)
+
+    def _reading(self, cluster: Cluster, client: Client) -> Reading:
+        self._readings.append(Reading(cluster.references, self._key, client, self._fresh))
+        return self._readings[-1]
+
+    async def _require_account(self) -> None:
+        """The API server honours the bindings of an account even after it is deleted."""
+        default = self._env.settings.tenancy.default_service_account
+        if not (name := self._bundle.spec.service_account_name or default):
+            return
+        ref = Ref.to("v1", "ServiceAccount", self._bundle.namespace, name)
+        with about(ref):
+            if await self.reader.get(ref) is None:
+                message = "it does not exist, and the Bundle acts as it; create it"
+                raise RetryableError(Reason.ACCESS_DENIED, message)
+
+
+def _is_new(bundle: Bundle) -> bool:
+    """Whether no pass has reported on this generation yet."""
+    ready = bundle.status.condition(names.ConditionType.READY)
+    return ready is None or ready.observed_generation != bundle.metadata.generation
+
+
+def _needs(bundle: Object) -> list[Ref]:
+    try:
+        return bundles_needed_by(bundle)
+    except ValidationError:
+        return []
