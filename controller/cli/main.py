@@ -9,13 +9,13 @@ import sys
 import typer
 
 from controller.cli import observe, steer, terminal
-from controller.cli import run as run_module
 from controller.cli.build import build
 from controller.cli.completion import complete, completion
 from controller.cli.diff import diff
 from controller.cli.errors import UserError, explanation
 from controller.cli.install import install
 from controller.cli.plugin import link_plugin
+from controller.cli.run import GoFlags, run
 from controller.cli.uninstall import uninstall
 from controller.cli.version import check, version
 
@@ -39,10 +39,9 @@ def _root() -> None:
 for _command in (
     *(observe.get, observe.tree, observe.events, observe.history, observe.trace),
     *(steer.reconcile, steer.suspend, steer.resume, steer.approve, steer.rollback),
-    *(diff, build, install, uninstall, check, version, link_plugin, completion),
+    *(diff, build, run, install, uninstall, check, version, link_plugin, completion),
 ):
-    app.command()(_command)
-app.command(cls=run_module.GoFlags)(run_module.run)
+    app.command(cls=GoFlags)(_command)
 
 
 def command_first(words: list[str]) -> list[str]:
