@@ -1,5 +1,6 @@
 """`build`: render a module or a Bundle with the controller's own code, and print the objects."""
 
+import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -12,7 +13,10 @@ from controller.cli.errors import UserError
 from controller.cli.options import Context, Kubeconfig, Namespace
 
 if TYPE_CHECKING:
-    from reconcile.rendered import Rendered
+    from controller.cli.export.folders import Chain
+    from controller.cli.export.sequence import Renders
+
+_FORMATS = ("yaml", "json", "argocd")
 
 
 def build(
@@ -21,8 +25,13 @@ def build(
     ] = None,
     files: flag.Files = None,
     output: Annotated[
-        str, typer.Option("--output", "-o", metavar="FORMAT", help="yaml or json.")
+        str, typer.Option("--output", "-o", metavar="FORMAT", help="yaml, json or argocd.")
     ] = "yaml",
+    output_dir: flag.OutputDir = None,
+    flux_source: flag.FluxSource = None,
+    flux_path: flag.FluxPath = None,
+    flux_namespace: flag.FluxNamespace = "flux-system",
+    create_namespaces: flag.CreateNamespaces = False,
     namespace: Namespace = None,
     name: flag.Name = None,
     values: flag.ValuesFiles = None,
@@ -46,14 +55,17 @@ def build(
     """Render a module, Bundle manifests or Timoni bundle files.
 
     No cluster is needed. With --kubeconfig or --context, references that are not in the files are
-    read from that cluster. The output holds the data of Secrets.
+    read from that cluster. The output holds the data of Secrets. Run by Argo CD as a plugin,
+    -o argocd takes what the flags leave open from the Application.
     """
     import asyncio
 
-    from controller.cli.formats import FORMATS
+    from controller.cli import argocd_plugin, formats
 
-    if output not in FORMATS:
-        raise UserError(f"--output {output} is not one of {', '.join(FORMATS)}")
+    _check_output(output, output_dir, flux_source, flux_path, create_namespaces)
+    chain = None
+    if output_dir and flux_source:
+        chain = formats.flux_chain(output_dir, flux_source, flux_path, flux_namespace)
     flags = flag.BuildFlags(
         directory=directory,
         files=files,
@@ -75,23 +87,64 @@ def build(
         cue=cue,
         cue_registry=cue_registry,
     )
+    if output == "argocd" and "ARGOCD_APP_NAME" in os.environ:
+        parameters = argocd_plugin.read_parameters(os.environ)
+        flags = argocd_plugin.completed(flags, parameters, os.environ)
+        create_namespaces |= parameters.create_namespaces
     renders = asyncio.run(_render(flags, kubeconfig, context))
-    text = FORMATS[output](renders)
-    for rendered in renders:
-        for warning in rendered.warnings:
-            terminal.warning(warning)
+    text = _deliver(renders, output, output_dir, chain, create_namespaces)
     # Manifests are UTF-8, whatever the locale.
     sys.stdout.buffer.write(text.encode())
     sys.stdout.buffer.flush()
 
 
+def _check_output(
+    output: str,
+    folder: Path | None,
+    flux_source: str | None,
+    flux_path: str | None,
+    namespaces: bool,
+) -> None:
+    if output not in _FORMATS:
+        raise UserError(f"--output {output} is not one of {', '.join(_FORMATS)}")
+    if folder and output != "yaml":
+        raise UserError(f"--output-dir writes plain YAML; leave out --output {output}")
+    if flux_source and not folder:
+        raise UserError("--flux-source goes with --output-dir")
+    if flux_path and not flux_source:
+        raise UserError("--flux-path goes with --flux-source")
+    if namespaces and not (folder or output == "argocd"):
+        raise UserError("--create-namespaces goes with --output-dir or --output argocd")
+
+
 async def _render(
     flags: flag.BuildFlags, kubeconfig: Path | None, context: str | None
-) -> list["Rendered"]:
+) -> "Renders":
     from controller.cli.offline import render_flags
     from ssa.client import Client
 
     if not (kubeconfig or context):
-        return [rendered for _, rendered in await render_flags(flags)]
+        return await render_flags(flags)
     async with Client.from_kubeconfig(kubeconfig, context) as client:
-        return [rendered for _, rendered in await render_flags(flags, client=client)]
+        return await render_flags(flags, client=client)
+
+
+def _deliver(
+    renders: "Renders", output: str, folder: Path | None, chain: "Chain | None", namespaces: bool
+) -> str:
+    """Write the folder, or return what to print."""
+    from controller.cli import formats
+    from controller.cli.export.sequence import omissions, sequence
+
+    plain = [rendered for _, rendered in renders]
+    for warning in (warning for rendered in plain for warning in rendered.warnings):
+        terminal.warning(warning)
+    if not folder and output != "argocd":
+        return formats.as_json(plain) if output == "json" else formats.as_yaml(plain)
+    steps = sequence(renders, create_namespaces=namespaces)
+    for warning in omissions(renders):
+        terminal.warning(warning)
+    if not folder:
+        return formats.as_argocd(steps)
+    formats.write_folders(folder, steps, chain)
+    return ""

@@ -112,6 +112,41 @@ CueRegistry = Annotated[
         "--cue-registry", metavar="REGISTRY", help="Where CUE dependencies resolve; none if unset."
     ),
 ]
+OutputDir = Annotated[
+    Path | None,
+    _option(
+        "--output-dir",
+        metavar="DIR",
+        help="Writes a folder for each instance and stage, and removes what an earlier build "
+        "wrote there.",
+    ),
+]
+FluxSource = Annotated[
+    str | None,
+    _option(
+        "--flux-source",
+        metavar="KIND/NAME",
+        help="With --output-dir: adds chained Flux Kustomizations that read from this source.",
+    ),
+]
+FluxPath = Annotated[
+    str | None,
+    _option(
+        "--flux-path",
+        metavar="PATH",
+        help="Where the output folder is in that source. Defaults to its place in Git.",
+    ),
+]
+FluxNamespace = Annotated[
+    str, typer.Option("--flux-namespace", metavar="NAME", help="Namespace of the Kustomizations.")
+]
+CreateNamespaces = Annotated[
+    bool,
+    typer.Option(
+        "--create-namespaces",
+        help="With --output-dir or -o argocd: adds the instances' namespaces, never to be pruned.",
+    ),
+]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -138,4 +138,4 @@ def read_data(
     from reconcile.source import sops
 
     decrypted = sops.decrypt(decode_text(file.data, file.name).encode(), file.name, identities)
-    return [Document(decrypted.document)], decrypted.secrets
+    return decrypted.documents, decrypted.secrets

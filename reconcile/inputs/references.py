@@ -78,7 +78,8 @@ class References:
             return None
         from reconcile.source.verified import VerifiedSources
 
-        return VerifiedSources(self.access.client, self.reader, self.bundle)
+        verifiers = self.access.fetcher.verifiers
+        return VerifiedSources(self.access.client, self.reader, self.bundle, verifiers)
 
     def namespace(self, namespace: str | None, what: str) -> str:
         """The namespace of a reference, if the Bundle may reach into it."""

@@ -157,10 +157,10 @@ def _at(
 def _verbatim(
     file: File, path: tuple[str, ...], identities: Sequence[str] | None, secret: bool
 ) -> Values:
-    if identities is not None and looks_encrypted(file):
+    if looks_encrypted(file):
         # sops wraps a file that is neither YAML nor JSON in a single field.
-        content = read_data(file, identities)[0][0].value
-        if list(content) != ["data"] or not isinstance(content["data"], str):
+        [content, *more] = (document.value for document in read_data(file, identities)[0])
+        if more or list(content) != ["data"] or not isinstance(content["data"], str):
             raise DocumentError(
                 f"{file.name} is an encrypted document, not one string; remove targetPath, "
                 "or encrypt it with --input-type binary"

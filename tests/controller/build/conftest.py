@@ -13,6 +13,7 @@ def run(tmp_path, cue, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
     monkeypatch.delenv("SOPS_AGE_KEY_FILE", raising=False)
+    monkeypatch.delenv("ARGOCD_APP_NAME", raising=False)
 
     def invoke(arguments: str, files: dict | None = None, stdin: str | None = None, more=()):
         echo.write(tmp_path, files or {})
