@@ -1,9 +1,13 @@
-"""Server-side apply in two steps: `examine` decides without writing, `commit` writes."""
+"""Server-side apply.
+
+`examine` decides without writing and `commit` writes. `create` and `update` do both in one request,
+for a caller who knows what is there, and decline if that turns out to be wrong.
+"""
 
 import asyncio
 import contextlib
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from ssa import immutable
@@ -14,13 +18,19 @@ from ssa.normalize import normalize
 from ssa.objects import Object, Ref
 from ssa.pointer import spell
 
-__all__ = ["Action", "ApplyOptions", "Change", "commit", "examine"]
+__all__ = ["Action", "ApplyOptions", "Change", "commit", "create", "examine", "update"]
 
 IMMUTABLE = "Immutable"
 """The reason of the ApiError for a change that needs `force`."""
 
 _ATTEMPTS = 6
 _REEXAMINATIONS = 2
+_OLD_VERSION = ("field not declared in schema", "convert CR to an invalid group/version")
+# An apply that states a version which no object has is refused if the object exists, and the
+# version is not looked at if it does not.
+_NO_VERSION = str(2**63 - 1)
+# Their bindings must be read before they are written, or a field that leaves the render ends them.
+_BOUND = (("", "PersistentVolume"), ("", "PersistentVolumeClaim"))
 
 
 class Action(StrEnum):
@@ -35,9 +45,9 @@ class Action(StrEnum):
 class Change:
     ref: Ref
     action: Action
-    desired: Object
-    live: Object | None = None
-    merged: Object | None = None
+    desired: Object = field(repr=False)
+    live: Object | None = field(default=None, repr=False)
+    merged: Object | None = field(default=None, repr=False)
     """What the object will be. For RECREATED it is worked out locally."""
     fields: tuple[str, ...] = ()
     """JSON pointers. Empty for CONFIGURED if only the ownership of fields changes."""
@@ -46,33 +56,20 @@ class Change:
 
 
 async def examine(
-    client: Client,
-    desired: Object,
-    live: Object | None,
-    options: ApplyOptions,
-    *,
-    validate_creation: bool = True,
+    client: Client, desired: Object, live: Object | None, options: ApplyOptions
 ) -> Change:
     """What applying `desired` would do, by a dry run.
 
     Raises the ApiError that the apply would meet, or a Conflict if the object was created, deleted
     or replaced since `live` was read.
     """
-    desired = normalize(desired)
-    ref = Ref.of(desired)
-    with _about(ref):
-        if (
-            ref.namespace
-            and not (await client.resource(ref.group, ref.version, ref.kind)).namespaced
-        ):
-            del desired["metadata"]["namespace"]
-            ref = replace(ref, namespace="")
+    with _about(Ref.of(desired)):
+        desired = await _normalized(client, desired)
+        ref = Ref.of(desired)
         if live is None:
-            merged = desired
-            if validate_creation:
-                merged = await client.apply(applicable(desired), options.manager, dry_run=True)
-                if merged["metadata"].get("resourceVersion"):
-                    raise _overtaken("created")
+            merged = await client.apply(applicable(desired), options.manager, dry_run=True)
+            if merged["metadata"].get("resourceVersion"):
+                raise _overtaken("created")
             return Change(ref, Action.CREATED, desired, None, merged)
         if options.create_only or "" in options.ignore:
             return Change(ref, Action.SKIPPED, desired, live, live)
@@ -94,14 +91,77 @@ async def commit(client: Client, change: Change, options: ApplyOptions) -> Objec
     """
     with _about(change.ref):
         if change.live is None or change.action is Action.RECREATED:
-            return await client.apply(applicable(change.desired), options.manager)
+            if created := await _create(client, change.desired, options):
+                return created
+            raise _overtaken("created")
         if change.action is not Action.CONFIGURED:
             return change.live
-        live = await _configure(client, change, change.live, options)
-        if Intent(change.desired, live, options).takes_over():
-            # An object that tracked no managers has got `before-first-apply` only now.
-            live = await _configure(client, change, live, options)
-        return live
+        live = await _configure(client, change.desired, change.live, options)
+        return await _finish_takeover(client, change.desired, live, options)
+
+
+async def create(client: Client, desired: Object, options: ApplyOptions) -> Object | None:
+    """Create the object in one request. None, with nothing written, if it exists."""
+    with _about(Ref.of(desired)):
+        return await _create(client, await _normalized(client, desired), options)
+
+
+async def update(
+    client: Client, desired: Object, resource_version: str, options: ApplyOptions
+) -> Object | None:
+    """Apply in one request to a version that the caller knows to be its own to change.
+
+    The result has that same version if nothing changed; an object that is gone is created. None
+    means that nothing was written: the object has to be read and examined, which explains why.
+    """
+    ref = Ref.of(desired)
+    if options.create_only or options.ignore or ref.group_kind in _BOUND or not resource_version:
+        return None
+    with _about(ref):
+        desired = await _normalized(client, desired)
+        body = applicable(desired)
+        body["metadata"]["resourceVersion"] = resource_version
+        try:
+            live = await client.apply(body, options.manager)
+        except ApiError as exc:
+            if _is_refusal(exc):
+                return None
+            raise
+        return await _finish_takeover(client, desired, live, options)
+
+
+async def _normalized(client: Client, desired: Object) -> Object:
+    desired = normalize(desired)
+    ref = Ref.of(desired)
+    if ref.namespace and not (await client.resource(ref.group, ref.version, ref.kind)).namespaced:
+        del desired["metadata"]["namespace"]
+    return desired
+
+
+async def _create(client: Client, desired: Object, options: ApplyOptions) -> Object | None:
+    body = applicable(desired)
+    guarded = body | {"metadata": body["metadata"] | {"resourceVersion": _NO_VERSION}}
+    try:
+        return await client.apply(guarded, options.manager)
+    except ApiError as exc:
+        if exc.status == 409:
+            return None
+        # Merging and admission come before the version is checked, and may fail first.
+        if _is_refusal(exc) and await client.get(Ref.of(desired)):
+            return None
+        # An aggregated API with storage of its own may refuse any version on a new object.
+        if not (_is_refusal(exc) and "resourceversion" in exc.message.lower()):
+            raise
+    return await client.apply(body, options.manager)
+
+
+async def _finish_takeover(
+    client: Client, desired: Object, live: Object, options: ApplyOptions
+) -> Object:
+    """Take what only an apply reveals, such as `before-first-apply` on an untracked object."""
+    if Intent(desired, live, options).preparation():
+        return await _configure(client, desired, live, options)
+    return live
 
 
 async def _compare(
@@ -168,15 +228,17 @@ async def _require_recreation(
     await immutable.check_replacement(client, applicable(desired), live, options.manager)
 
 
-async def _configure(client: Client, change: Change, live: Object, options: ApplyOptions) -> Object:
-    migrate, attempt = False, 0
+async def _configure(
+    client: Client, desired: Object, live: Object, options: ApplyOptions
+) -> Object:
+    ref, migrate, attempt = Ref.of(desired), False, 0
     while True:
         attempt += 1
-        intent = Intent(change.desired, live, options)
+        intent = Intent(desired, live, options)
         try:
             if patch := intent.preparation(migrate=migrate):
-                live = await client.patch(change.ref, patch, manager=options.manager)
-                intent = Intent(change.desired, live, options)
+                live = await client.patch(ref, patch, manager=options.manager)
+                intent = Intent(desired, live, options)
             if intent.ignored.copied:
                 intent.body["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"]
             return await client.apply(intent.body, options.manager)
@@ -189,7 +251,7 @@ async def _configure(client: Client, change: Change, live: Object, options: Appl
             if not outdated or attempt >= _ATTEMPTS:
                 raise
         await asyncio.sleep(0.01 * (attempt - 1))
-        live = await _reread(client, change.ref, live)
+        live = await _reread(client, ref, live)
 
 
 async def _reread(client: Client, ref: Ref, known: Object) -> Object:
@@ -207,12 +269,17 @@ def _lost(error: ApiError) -> bool:
 
 
 def _needs_migration(error: ApiError, intent: Intent) -> bool:
-    """The server reads the object at each manager's version, where a new field is unknown."""
+    """The server reads the object at each manager's version, which may lack a field or be gone."""
     return (
-        "field not declared in schema" in error.message
+        any(text in error.message for text in _OLD_VERSION)
         and "failed to create typed patch object" not in error.message
         and intent.spans_versions()
     )
+
+
+def _is_refusal(error: ApiError) -> bool:
+    """Whether the server judged the request, which it often does with a 500."""
+    return 400 <= error.status <= 500 and error.status != 429
 
 
 def _overtaken(how: str) -> ApiError:

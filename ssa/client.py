@@ -25,6 +25,7 @@ DEFAULT_MANAGER = "timoni-controller"
 PAGE_SIZE = 250
 
 _CRD = ("apiextensions.k8s.io", "CustomResourceDefinition")
+_SCHEMA_LAGS = (0.05, 0.15, 0.4)
 _VERSION_SECONDS = 300
 _VERSION = re.compile(r"v?(\d+\.\d+\.\d+)")
 _METADATA = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1,application/json"
@@ -215,6 +216,17 @@ class Client:
             await self.resource(ref.group, ref.version, kind)
             raise _not_served_yet(ref) from None
 
+    def read_service(
+        self, namespace: str, name: str, port: int, path: str, *, timeout: float
+    ) -> AsyncGenerator[bytes]:
+        """The body that a Service answers to a plain HTTP GET, through the API server's proxy."""
+        ref = Ref.to("v1", "Service", namespace, name)
+        service = f"{_segment(ref, 'namespace', namespace)}/services/{_segment(ref, 'name', name)}"
+        rest = "/".join(_segment(ref, "path", part) for part in path.split("/") if part)
+        target = f"/api/v1/namespaces/{service}:{port}/proxy/{rest}"
+        request = Request("GET", target, accept="*/*", user=self._user)
+        return self._transport.stream(request, timeout)
+
     async def create(
         self, obj: Object, *, manager: str = DEFAULT_MANAGER, dry_run: bool = False
     ) -> Object:
@@ -319,7 +331,7 @@ class Client:
 
     async def _send(self, ref: Ref, request: Request, *, named: bool = True) -> Object:
         """Send `request`, whose path is relative to the object or collection that `ref` names."""
-        retried = False
+        retried, lags = False, iter(_SCHEMA_LAGS)
         while True:
             resource = await self.resource(ref.group, ref.version, ref.kind)
             if request.method == "POST" and resource.namespaced:
@@ -328,6 +340,9 @@ class Client:
             try:
                 return await self._transport.send(replace(request, path=path, user=self._user))
             except ApiError as exc:
+                if self._may_be_judged_by_old_schema(ref, exc) and (lag := next(lags, None)):
+                    await asyncio.sleep(lag)
+                    continue
                 if exc.reason != wire.PATH_NOT_FOUND:
                     raise
             # The kind was removed, redefined or only just added: discovery tells which.
@@ -337,6 +352,11 @@ class Client:
                 raise _not_served_yet(ref)
             retried = True
             await asyncio.sleep(0.05)
+
+    def _may_be_judged_by_old_schema(self, ref: Ref, error: ApiError) -> bool:
+        """A CRD that was just changed takes effect a moment later, and no status says when."""
+        refused = error.status in (422, 500) and not error.transient
+        return refused and self._discovery.expects(ref.group, ref.version, ref.kind)
 
 
 def _present(**values: str) -> dict[str, str]:

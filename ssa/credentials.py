@@ -129,6 +129,9 @@ async def _run(command: str, args: list[str], env: dict[str, str], interactive: 
         if process.returncode is None:
             with contextlib.suppress(ProcessLookupError):
                 process.kill()
+            # Bounded, because a child of the plugin may keep its output open.
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(process.wait(), 1)
     if process.returncode:
         raise _unavailable(
             f"the exec plugin {command} exited with {process.returncode}; run it by hand to see why"
@@ -161,9 +164,10 @@ def auth_provider(files: list[Path], context: str) -> Source:
     def load() -> Credential:
         from kubernetes import client, config
 
+        load_kube_config: Callable[..., None] = config.load_kube_config
         loaded = client.Configuration()
         try:
-            config.load_kube_config(os.pathsep.join(map(str, files)), context, loaded)
+            load_kube_config(os.pathsep.join(map(str, files)), context, loaded)
             header = loaded.get_api_key_with_prefix("BearerToken", alias="authorization")
         except Exception as exc:  # of any type, and its text may quote the provider's answer
             raise _unavailable(f"the auth-provider failed ({type(exc).__name__})") from None

@@ -143,11 +143,21 @@ class Discovery:
         finally:
             del self._boarding[path]
         try:
+            return await self._fetch(path)
+        except ApiError as exc:
+            # As a 404 it would be taken for the absence of whatever the caller was looking for.
+            status, reason = (0, "BadResponse") if exc.status == 404 else (exc.status, exc.reason)
+            raise ApiError(status, reason, f"discovery of {path} failed: {exc}") from None
+
+    async def _fetch(self, path: str) -> Object | None:
+        try:
             return await self._transport.send(Request("GET", path))
         except ApiError as exc:
-            if exc.status == 404:
-                return None
-            raise ApiError(exc.status, exc.reason, f"discovery of {path} failed: {exc}") from None
+            if exc.status != 404:
+                raise
+        # A gateway that has lost its route to the cluster says 404 too, but to every path.
+        await self._transport.send(Request("GET", "/api"))
+        return None
 
     def _landed(self, path: str, flight: asyncio.Task[Object | None]) -> None:
         if not flight.cancelled():

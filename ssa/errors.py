@@ -3,7 +3,11 @@
 from dataclasses import dataclass
 
 # The server answers 500 when an object does not fit its schema, which no retry can change.
-_SCHEMA_MISMATCH = ("failed to create typed patch object", "field not declared in schema")
+_SCHEMA_MISMATCH = (
+    "failed to create typed patch object",
+    "field not declared in schema",
+    "unable to convert unstructured object",
+)
 
 
 @dataclass(frozen=True, slots=True)

@@ -27,6 +27,9 @@ _ASSIGNED: dict[tuple[str, str], list[Pointer]] = {
     ("", "PersistentVolume"): [("spec", "claimRef")],
     ("", "PersistentVolumeClaim"): [
         ("spec", "volumeName"),
+        ("spec", "storageClassName"),
+        ("metadata", "annotations", "volume.kubernetes.io/selected-node"),
+        ("metadata", "annotations", "volume.kubernetes.io/storage-provisioner"),
         ("metadata", "annotations", "pv.kubernetes.io/bind-completed"),
         ("metadata", "annotations", "pv.kubernetes.io/bound-by-controller"),
     ],

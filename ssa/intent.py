@@ -10,6 +10,8 @@ from ssa.normalize import pod_template
 from ssa.objects import Object
 from ssa.pointer import MISSING, Pointer, clone, mapping, spell
 
+_SERVER_KEEPS = {("metadata",), ("status",), ("metadata", "resourceVersion")}
+
 
 @dataclass(frozen=True, slots=True)
 class ApplyOptions:
@@ -88,7 +90,7 @@ class Intent:
         return self.cleaned(merged, always=True)
 
     def cleaned(self, merged: Object, *, always: bool = False) -> Object:
-        """`merged` without what the preparation lets the apply remove; itself if that is nothing."""
+        """`merged` without what the preparation lets the apply remove; itself if nothing."""
         handover, dropped = self._takeover(merged), self._dropped(merged)
         paths: list[Path] = [tuple(f"f:{token}" for token in pointer) for pointer in dropped]
         if handover.taken or always:
@@ -102,9 +104,18 @@ class Intent:
 
     def patch_to(self, target: Object) -> list[Object]:
         """A JSON patch with which the server can validate and default `target` in a dry run."""
-        meta = target["metadata"] | {"managedFields": [{}]}
-        del meta["resourceVersion"]
-        return [{"op": "replace", "path": "", "value": target | {"metadata": meta}}]
+        wanted: dict[Pointer, object] = {(key,): value for key, value in target.items()}
+        wanted |= {("metadata", key): value for key, value in target["metadata"].items()}
+        wanted["metadata", "managedFields"] = [{}]
+        present: set[Pointer] = {(key,) for key in self.live}
+        present |= {("metadata", key) for key in self.live["metadata"]}
+        patch = []
+        for pointer in sorted((wanted.keys() | present) - _SERVER_KEEPS):
+            # Set even what is then removed, so that the patch fits any version of the object.
+            patch.append(_set(spell(pointer), wanted.get(pointer)))
+            if pointer not in wanted:
+                patch.append({"op": "remove", "path": spell(pointer)})
+        return patch
 
     def differences(self, merged: Object) -> list[Difference]:
         exempt = {("metadata", "labels", key) for key in self._options.owner_labels}

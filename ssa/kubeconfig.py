@@ -95,7 +95,7 @@ def load_untrusted(data: bytes, *, allow_exec: bool, allow_insecure_tls: bool) -
     """From a tenant, who must not reach the controller's files, programs or identity with it."""
     if len(data) > _MAX_UNTRUSTED_BYTES:
         raise KubeconfigError(f"the kubeconfig is larger than {_MAX_UNTRUSTED_BYTES // 1024} KiB")
-    selection = _select([_Entry(_parse(data), Path())], None)
+    selection = _select([_Entry(_parse(data, aliases=False), Path())], None)
     cluster, user = selection.cluster, selection.user
     for key, inline in _FILE_FIELDS.items():
         if cluster.fields.get(key) or user.fields.get(key):
@@ -138,7 +138,7 @@ def _read(path: Path) -> bytes:
         raise KubeconfigError(f"cannot read {path}: {exc.strerror}") from None
 
 
-def _parse(data: bytes) -> Object:
+def _parse(data: bytes, *, aliases: bool = True) -> Object:
     import yaml
 
     loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
@@ -150,8 +150,11 @@ def _parse(data: bytes) -> Object:
             depth -= isinstance(event, yaml.CollectionEndEvent)
             if depth > _MAX_DEPTH:
                 raise KubeconfigError("it is nested too deeply")
+            # Merged into one another, a few aliases grow without bound.
+            if not aliases and isinstance(event, yaml.AliasEvent):
+                raise KubeconfigError("YAML aliases are not allowed: write the values out")
         document = yaml.load(data, loader)
-    except (yaml.YAMLError, ValueError) as exc:
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError) as exc:
         # The parser's own message quotes the line, which may hold a credential.
         mark = getattr(exc, "problem_mark", None)
         where = f" (line {mark.line + 1})" if mark else ""

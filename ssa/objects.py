@@ -37,15 +37,18 @@ class Ref:
             raise ValueError(f"{inventory_id!r} is not <namespace>_<name>_<group>_<kind>")
         name, group, kind = parts
         if group == _RBAC_GROUP:
-            name = name.replace("__", ":")
+            name = name.replace("__", ":").replace("%5F", "_")
         return cls(group, kind, namespace, name, version)
 
     @property
     def id(self) -> str:
         """The id in Flux's inventory format."""
         name = self.name
-        # Flux writes a colon as two underscores; next to an underscore that cannot be read back.
-        if self.group == _RBAC_GROUP and "_:" not in name:
+        if self.group == _RBAC_GROUP:
+            # Flux writes a colon as two underscores. Where that could not be read back, the name's
+            # own underscores are escaped with a percent sign, which no name may hold.
+            if "__" in name or "_:" in name:
+                name = name.replace("_", "%5F")
             name = name.replace(":", "__")
         return f"{self.namespace}_{name}_{self.group}_{self.kind}"
 

@@ -16,8 +16,10 @@ _DATA_PATHS = ("/data", "/stringData")
 _ECHO = re.compile(
     r"(?<=\bgot )|(?<=Invalid value: )|(?<=Unsupported value: )|(?=map\[|&?\{|\[\]\w)"
 )
+# Callers act on this verdict, so it is kept even where a value happens to be one of its words.
+_VERDICT = re.compile(r": field is immutable( when `immutable` is set)?$")
 _HARMLESS_ENDING = re.compile(
-    r": (field is immutable[^\"{}]*|illegal base64 data at input byte \d+"
+    r": (illegal base64 data at input byte \d+"
     r"|a (valid config key|lowercase RFC 1123 subdomain) must consist of [^{}]*)$"
 )
 # Below this length a value is masked only where it stands alone, or no message would be readable.
@@ -29,6 +31,8 @@ def secret_error(error: ApiError, body: Any) -> ApiError:
     values = sorted(set(_spellings(body)), key=len, reverse=True)
 
     def clean(text: str) -> str:
+        if verdict := _VERDICT.search(text):
+            return clean(text[: verdict.start()]) + verdict[0]
         if echo := _ECHO.search(text):
             ending = _HARMLESS_ENDING.search(text, echo.end())
             text = text[: echo.end()] + MASK + (ending[0] if ending else "")
@@ -54,9 +58,6 @@ def _spellings(body: Any) -> Iterator[str]:
         data = [body.get("data"), body.get("stringData")]
     else:
         data = [op.get("value") for op in body if op.get("path", "").startswith(_DATA_PATHS)]
-        for op in body:
-            if op.get("path") == "" and isinstance(op.get("value"), dict):
-                yield from _spellings(op["value"])
     for text in _leaves(data):
         forms = [text, base64.b64encode(text.encode(errors="replace")).decode()]
         with contextlib.suppress(ValueError):

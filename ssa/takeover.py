@@ -1,15 +1,21 @@
 """Makes the fields of kubectl and of earlier managers ours, so that an apply can remove them."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from ssa import fields
-from ssa.fields import Path
+from ssa.fields import Path, Tree
+from ssa.normalize import group_kind
 from ssa.objects import Object
-from ssa.pointer import MISSING
+from ssa.pointer import MISSING, string
 
 # These protect an object or tie its life to another's: whoever added one gets to remove it.
 _NEVER_TAKEN = (("f:metadata", "f:finalizers"), ("f:metadata", "f:ownerReferences"), ("f:status",))
+# Set by hand to save an object from deletion, which undoing it as drift would bring about.
+_PRUNE_MARKS = [
+    ("f:metadata", f"f:{m}", "f:action.timoni.sh/prune") for m in ("annotations", "labels")
+]
+_STRATEGIES = {("apps", "Deployment"): "strategy", ("apps", "StatefulSet"): "updateStrategy"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,13 +29,16 @@ def plan(
 ) -> Takeover:
     """Move to `manager` whatever kubectl and the `previous` managers own, bar what is ignored."""
     entries = fields.entries(obj)
-    if not any(_yields(entry, manager, previous) for entry in entries):
+    taken = _obsolete_defaults(obj, body)
+    staying = [entry for entry in entries if not _yields(entry, manager, previous)]
+    if len(staying) == len(entries) and not taken:
         return Takeover(entries, frozenset())
-    subtrees, nodes = _protected(body, ignored)
-    result, taken = [], set()
+    marks = [path for path in _PRUNE_MARKS if _is_unstated(path, obj, body)]
+    subtrees, nodes = _protected(body, ignored + marks, fields.union(staying))
+    result = []
     for entry in entries:
         if _yields(entry, manager, previous):
-            owned = set(fields.members(fields.tree_of(entry)))
+            owned = _stored(obj, fields.members(fields.tree_of(entry)))
             kept = {path for path in owned if path in nodes or fields.within(path, subtrees)}
             taken |= owned - kept
             if kept:
@@ -59,7 +68,9 @@ def surplus(entries: list[Object], body: Object, manager: str) -> list[Path]:
         nodes = [node for tree in others if (node := fields.below(tree, path)) is not None]
         return any(path[-1].startswith("f:") or not node or "." in node for node in nodes)
 
-    unstated = (path for path in fields.members(ours) if fields.lookup(body, path) is MISSING)
+    # The server also removes a field's parents, though an apply records no owner for them.
+    owned = {path[:length] for path in fields.members(ours) for length in range(1, len(path) + 1)}
+    unstated = (path for path in owned if fields.lookup(body, path) is MISSING)
     return sorted((path for path in unstated if not held(path)), key=len)
 
 
@@ -70,15 +81,39 @@ def _yields(entry: Object, manager: str, previous: Collection[str]) -> bool:
     return name in ("kubectl", "before-first-apply", *previous) or name.startswith("kubectl-")
 
 
-def _protected(body: Object, ignored: list[Path]) -> tuple[list[Path], set[Path]]:
+def _stored(obj: Object, paths: Iterable[Path]) -> set[Path]:
+    """What an apply wrote as `stringData` is recorded under that name, but kept in `data`."""
+    if group_kind(obj) != ("", "Secret"):
+        return set(paths)
+    return {("f:data", *path[1:]) if path[0] == "f:stringData" else path for path in paths}
+
+
+def _obsolete_defaults(obj: Object, body: Object) -> set[Path]:
+    """Defaults that nobody owns, so that no apply removes them, and that `body` makes invalid."""
+    key = _STRATEGIES.get(group_kind(body))
+    if key is None or string(body, "spec", key, "type") in ("", "RollingUpdate"):
+        return set()
+    path = ("f:spec", f"f:{key}", "f:rollingUpdate")
+    if _is_unstated(path, obj, body) and not fields.overlaps(
+        fields.union(fields.entries(obj)), path
+    ):
+        return {path}
+    return set()
+
+
+def _is_unstated(path: Path, obj: Object, body: Object) -> bool:
+    return fields.lookup(obj, path) is not MISSING and fields.lookup(body, path) is MISSING
+
+
+def _protected(body: Object, ignored: list[Path], held: Tree) -> tuple[list[Path], set[Path]]:
     """The subtrees and single nodes that must stay where they are for ignored fields to last."""
     subtrees, nodes = [*_NEVER_TAKEN, *ignored], set()
     for path in ignored:
         for length in range(1, len(path)):
             parent = path[:length]
             if fields.lookup(body, parent) is MISSING:
-                if parent[-1].startswith("f:"):
-                    nodes.add(parent)
-                else:
+                if not parent[-1].startswith("f:"):
                     subtrees.append(parent)
+                elif fields.below(held, path) is None:
+                    nodes.add(parent)
     return subtrees, nodes

@@ -57,6 +57,13 @@ class _Answer:
     retry_after: str
 
 
+class _RepeatedHeaders(httpx.Headers):
+    """httpx joins the values of one name with commas, which makes one group out of several."""
+
+    def items(self) -> Any:
+        return self.multi_items()
+
+
 class Transport:
     """The connections to one cluster. Every failure comes out as an ApiError."""
 
@@ -190,15 +197,15 @@ class Transport:
             headers += self.connection.impersonation
         pool = await self._pool(credential)
         # Straight to the transport: httpx's client adds only cookies and redirects, and CPU time.
-        return await pool.handle_async_request(
-            httpx.Request(
-                request.method,
-                f"{self.connection.server}{request.path}?{urlencode(query)}",
-                headers=headers,
-                content=request.body or None,
-                extensions=self._extensions,
-            )
+        outgoing = httpx.Request(
+            request.method,
+            f"{self.connection.server}{request.path}?{urlencode(query)}",
+            headers=headers,
+            content=request.body or None,
+            extensions=self._extensions,
         )
+        outgoing.headers = _RepeatedHeaders(outgoing.headers)
+        return await pool.handle_async_request(outgoing)
 
     async def _pool(self, credential: Credential) -> AiohttpTransport:
         """A certificate belongs to a connection, so a new certificate needs a new pool."""

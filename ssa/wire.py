@@ -13,6 +13,8 @@ from ssa.objects import Object
 # An apply body is parsed as YAML, which rejects or alters these characters when they are raw,
 # and rejects the surrogate pairs that JSON would use to escape an emoji.
 _NOT_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
+# The `test` of a JSON patch compares bytes, with the object as the server's encoder spells it.
+_ESCAPED_BY_GO = re.compile("[<>&\u2028\u2029]")
 _NO_SUCH_PATH = "the server could not find the requested resource"
 _MAX_PLAIN_TEXT = 300
 
@@ -21,14 +23,18 @@ PATH_NOT_FOUND = "PathNotFound"
 
 
 def encode(body: Any) -> bytes:
-    """JSON that means the same when it is read as YAML."""
+    """An object as JSON that means the same when it is read as YAML, or a list as a JSON patch."""
     try:
         data = orjson.dumps(body)
     except TypeError:
         data = _encode_unusual(body)
-    if data.isascii() and b"\x7f" not in data:
-        return data
-    return _NOT_YAML.sub(lambda match: f"\\u{ord(match[0]):04x}", data.decode()).encode()
+    if isinstance(body, list):
+        return _escaped(data, _ESCAPED_BY_GO)
+    return data if data.isascii() and b"\x7f" not in data else _escaped(data, _NOT_YAML)
+
+
+def _escaped(data: bytes, characters: re.Pattern[str]) -> bytes:
+    return characters.sub(lambda match: f"\\u{ord(match[0]):04x}", data.decode()).encode()
 
 
 def _encode_unusual(body: Any) -> bytes:

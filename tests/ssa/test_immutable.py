@@ -1,0 +1,136 @@
+"""Only the server's own verdict on an immutable field ever leads to a deletion."""
+
+import pytest
+
+from hack.sandbox import KubeError, wait_for
+from ssa.apply import IMMUTABLE, Action
+from ssa.errors import ApiError, Cause
+from ssa.immutable import immutable_fields
+from tests.ssa.samples import (
+    claim,
+    config_map,
+    converge,
+    deployment,
+    edited,
+    job,
+    look,
+    manifest,
+    ref_args,
+    secret,
+    service,
+    widget_crd,
+    workload,
+)
+
+
+def immutable_changes(ns):
+    """Each object, with a path and a value that only a new object can have."""
+    role = {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "view"}
+    app = edited(deployment(ns), "spec", "template", "metadata", "labels", "tier", to="web")
+    storage = {"provisioner": "example.com/disk", "parameters": {"a": "1"}}
+    return [
+        (app, ("spec", "selector", "matchLabels", "tier"), "web"),
+        (workload("StatefulSet", ns), ("spec", "podManagementPolicy"), "Parallel"),
+        (job(ns, suspend=True), ("spec", "template", "spec", "containers", 0, "image"), "app:2"),
+        (service(ns), ("spec", "clusterIP"), "None"),
+        (config_map(ns, a="1") | {"immutable": True}, ("data", "a"), "2"),
+        (secret(ns, a="1") | {"immutable": True}, ("stringData", "a"), "2"),
+        (manifest("v1", "Secret", ns, "typed", stringData={"a": "is"}), ("type",), "example.com/a"),
+        (
+            manifest("rbac.authorization.k8s.io/v1", "RoleBinding", ns, roleRef=role),
+            ("roleRef", "name"),
+            "edit",
+        ),
+        (
+            manifest("storage.k8s.io/v1", "StorageClass", "", ns, **storage),
+            ("parameters", "a"),
+            "2",
+        ),
+        (manifest("scheduling.k8s.io/v1", "PriorityClass", "", ns, value=1), ("value",), 2),
+    ]
+
+
+async def test_immutable_change_is_refused_and_with_force_recreates(client, namespace):
+    for obj, path, value in immutable_changes(namespace):
+        _, before = await converge(client, obj)
+        changed = edited(obj, *path, to=value)
+        with pytest.raises(ApiError, match=r"is immutable: .*action.timoni.sh/force") as refused:
+            await look(client, changed)
+        assert refused.value.reason == IMMUTABLE and obj["kind"] in refused.value.message
+
+        change, live = await converge(client, changed, force=True)
+        assert change.action is Action.RECREATED and change.fields
+        assert live["metadata"]["uid"] != before["metadata"]["uid"]
+
+
+async def test_examining_a_recreation_deletes_nothing(client, kube, namespace):
+    _, before = await converge(client, claim(namespace))
+    change = await look(client, claim(namespace, accessModes=["ReadWriteMany"]), force=True)
+    assert change.action is Action.RECREATED
+    live = kube.get(*ref_args(before))["metadata"]
+    assert live["uid"] == before["metadata"]["uid"] and "deletionTimestamp" not in live
+
+
+@pytest.mark.parametrize(
+    ("spec", "cause"),
+    [
+        ({"ports": []}, "spec.ports: Required"),
+        ({"clusterIP": "10.96.200.200", "ports": [{"port": 0}]}, "spec.ports"),
+        ({"clusterIP": "192.0.2.1"}, "192.0.2.1"),
+        ({"sessionAffinity": "field is immutable"}, "Unsupported value"),
+    ],
+)
+async def test_invalid_object_is_rejected_even_with_force(client, namespace, spec, cause):
+    await converge(client, service(namespace))
+    with pytest.raises(ApiError, match=cause) as refused:
+        await look(client, service(namespace, **spec), force=True)
+    assert not refused.value.transient
+
+
+async def test_field_that_its_crd_declares_immutable_counts(client, namespace):
+    crd, api_version = widget_crd()
+    rules = [{"rule": "self == oldSelf", "message": "zone is immutable"}]
+    zone = {"type": "string", "maxLength": 9, "x-kubernetes-validations": rules}
+    schema = {"type": "object", "properties": {"zone": zone}}
+    await converge(
+        client, edited(crd, "spec", "versions", 0, "schema", "openAPIV3Schema", to=schema)
+    )
+    await converge(client, manifest(api_version, "Widget", namespace, zone="a"))
+    change, _ = await converge(
+        client, manifest(api_version, "Widget", namespace, zone="b"), force=True
+    )
+    assert (change.action, change.fields) == (Action.RECREATED, ("/zone",))
+
+
+async def test_denial_by_admission_never_recreates(client, kube, namespace):
+    api = "admissionregistration.k8s.io/v1"
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"]}
+    match = {
+        "resourceRules": [rule | {"operations": ["UPDATE"]}],
+        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}},
+    }
+    checks = [{"expression": "object.data == oldObject.data", "message": "data is immutable"}]
+    policy = {"matchConstraints": match, "validations": checks}
+    binding = {"policyName": namespace, "validationActions": ["Deny"]}
+    kube.create(manifest(api, "ValidatingAdmissionPolicy", "", namespace, spec=policy))
+    kube.create(manifest(api, "ValidatingAdmissionPolicyBinding", "", namespace, spec=binding))
+    await converge(client, config_map(namespace, a="1"))
+
+    def enforced():
+        changed = config_map(namespace, a="2")
+        try:
+            kube.request("PUT", kube.path(*ref_args(changed)), changed, {"dryRun": "All"})
+        except KubeError:
+            return True
+        return False
+
+    wait_for(enforced, "the policy to take effect")
+    with pytest.raises(ApiError, match=r"data is immutable.*delete this one"):
+        await look(client, config_map(namespace, a="2"), force=True)
+
+
+def test_webhook_that_imitates_the_server_is_not_believed():
+    causes = (Cause("FieldValueInvalid", "spec.zone", "field is immutable"),)
+    denial = 'admission webhook "zones.example.com" denied the request: field is immutable'
+    assert immutable_fields(ApiError(422, "Invalid", "Widget is invalid", causes)) == ("spec.zone",)
+    assert immutable_fields(ApiError(422, "Invalid", denial, causes)) == ()
