@@ -4,18 +4,15 @@ It speaks Cobra's `__complete` protocol, which is how the flux CLI asks its plug
 shell scripts use the same entry, so a candidate is always data and never shell code.
 """
 
-import re
 from enum import StrEnum
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from controller.cli.errors import explanation
+from controller.cli.options import Ignored
 from controller.cli.terminal import one_line, say
 
 _OFFER_FILES, _NO_FILES = ":0", ":4"
-_LOOKUP_SECONDS = 3
 
 _BASH = """\
 _timoni_controller() {
@@ -53,7 +50,10 @@ class Shell(StrEnum):
     FISH = "fish"
 
 
-def completion(shell: Annotated[Shell, typer.Argument(help="The shell to complete in.")]) -> None:
+def completion(
+    shell: Annotated[Shell, typer.Argument(help="The shell to complete in.")],
+    ignored: Ignored = None,
+) -> None:
     """Print a script that completes commands, flags and Bundle names.
 
     \b
@@ -75,27 +75,3 @@ def complete(app: typer.Typer, words: list[str]) -> None:
     for item in items:
         say(f"{item.value}\t{one_line(item.help)}" if item.help else item.value)
     say(_NO_FILES if items else _OFFER_FILES)
-
-
-def bundle_names(ctx: typer.Context, incomplete: str) -> list[str]:
-    """Nothing if the cluster does not answer: an error has no place in a command line."""
-    import asyncio
-
-    from controller.cli.live.session import connect
-    from controller.cli.options import Access
-
-    async def look_up() -> list[str]:
-        path = ctx.params.get("kubeconfig")
-        access = Access(
-            Path(path) if path else None, ctx.params.get("context"), ctx.params.get("namespace")
-        )
-        async with asyncio.timeout(_LOOKUP_SECONDS), connect(access) as session:
-            return await session.names()
-
-    try:
-        names = asyncio.run(look_up())
-    except Exception as error:
-        if not isinstance(error, TimeoutError) and explanation(error) is None:
-            raise
-        return []
-    return [n for n in names if n.startswith(incomplete) and re.fullmatch(r"[a-z0-9.-]+", n)]

@@ -10,7 +10,7 @@ import typer
 
 from controller.cli import build_flags as flag
 from controller.cli import terminal
-from controller.cli.completion import bundle_names
+from controller.cli.candidates import bundle_names
 from controller.cli.errors import UserError, explanation
 from controller.cli.options import Access, Context, Kubeconfig
 

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from api.duration import parse_duration
-from controller.cli.completion import bundle_names
+from controller.cli.candidates import bundle_names
 from controller.cli.errors import UserError
 
 Kubeconfig = Annotated[
@@ -53,6 +53,12 @@ ClusterName = Annotated[
 ]
 Timeout = Annotated[
     str, typer.Option("--timeout", metavar="DURATION", help="How long to wait, such as 90s or 1h.")
+]
+
+
+# So that an alias with these flags works for the commands that need no cluster too.
+Ignored = Annotated[
+    str | None, typer.Option("--kubeconfig", "--context", "--namespace", "-n", hidden=True)
 ]
 
 

@@ -11,6 +11,7 @@ import typer
 
 from controller.cli import terminal
 from controller.cli.errors import UserError
+from controller.cli.options import Ignored
 
 PLUGIN = "flux-timoni"
 
@@ -20,6 +21,7 @@ def link_plugin(
         bool, typer.Option("--force", help="Replace another flux-timoni that is already there.")
     ] = False,
     remove: Annotated[bool, typer.Option("--remove", help="Remove the link instead.")] = False,
+    ignored: Ignored = None,
 ) -> None:
     """Link this program into Flux's plugin folder, so that `flux timoni` runs it.
 

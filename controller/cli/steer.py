@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from controller.cli.completion import bundle_names
+from controller.cli.candidates import bundle_names
 from controller.cli.errors import UserError
 from controller.cli.options import (
     Access,

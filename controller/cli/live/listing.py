@@ -12,6 +12,7 @@ from controller.cli.live.session import Session, bundle_name
 from controller.cli.live.verdict import WAITING
 from controller.cli.live.watching import Selection, fetch, updates
 from controller.cli.terminal import GREEN, RED, YELLOW, Styled, Table, short_digests
+from ssa.errors import ApiError
 from ssa.objects import Object, condition
 
 _HEADER = ("namespace", "name", "revision", "suspended", "ready", "message")
@@ -34,7 +35,7 @@ async def show(
     fields = f"metadata.name={name}" if name else ""
     what = Selection(API_VERSION, KIND, namespace, fields, query.labels)
     await session.require_crd()
-    listed, version = await fetch(session.client, what)
+    listed, version = await _fetch(session, what)
     bundles = [bundle for bundle in listed if wanted(bundle)]
     if not listed and not watch and (name or not output):
         if name and namespace:
@@ -69,6 +70,15 @@ async def show(
                 table.print([cells[first:]])
             if not update.deleted:
                 shown[uid] = cells
+
+
+async def _fetch(session: Session, what: Selection) -> tuple[list[Object], str]:
+    try:
+        return await fetch(session.client, what)
+    except ApiError as error:
+        if error.status == 400 and what.labels:
+            raise UserError(f"--label-selector {what.labels!r}: {error}") from None
+        raise
 
 
 def status_filter(selector: str) -> Callable[[Object], bool]:

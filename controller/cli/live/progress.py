@@ -42,37 +42,43 @@ class Progress:
     """Prints what differs between one state of a Bundle and the next."""
 
     def __init__(self, start: Bundle) -> None:
-        self._seen = _milestones(start)
+        self._seen = _stages(start)
+        self._activity = ""
         self.last = start
 
     def show(self, bundle: Bundle) -> None:
-        milestones = _milestones(bundle)
-        for where, (phase, message) in milestones.items():
+        stages, activity = _stages(bundle), _activity(bundle)
+        for where, (phase, message) in stages.items():
             if self._seen.get(where) != (phase, message):
                 _print(where, phase, message)
-        self._seen, self.last = milestones, bundle
+        if activity and activity != self._activity:
+            terminal.waiting(activity)
+        self._seen, self._activity, self.last = stages, activity, bundle
 
 
-def _milestones(bundle: Bundle) -> dict[str, tuple[Phase | None, str]]:
-    found: dict[str, tuple[Phase | None, str]] = {}
-    for cluster, target in verdict.targets(bundle).items():
-        for instance in target.instances or ():
-            for stage in instance.stages:
-                where = verdict.place(cluster, instance.name, stage.name)
-                found[where] = stage.phase, stage.message or ""
+def _stages(bundle: Bundle) -> dict[str, tuple[Phase, str]]:
+    return {
+        verdict.place(cluster, instance.name, stage.name): (stage.phase, stage.message or "")
+        for cluster, target in verdict.targets(bundle).items()
+        for instance in target.instances or ()
+        for stage in instance.stages
+    }
+
+
+def _activity(bundle: Bundle) -> str:
+    """What the run is waiting for; the stages tell what it applies."""
     ready = bundle.status.condition(ConditionType.READY)
-    if ready and ready.reason in (Reason.DEPENDENCY_NOT_READY, Reason.SOAKING):
-        found[ready.reason] = None, ready.message
-    return found
+    if ready is None or ready.observed_generation != bundle.metadata.generation:
+        return ""
+    waits = ready.reason in verdict.UNDER_WAY and not ready.message.endswith(": applying")
+    return ready.message if waits else ""
 
 
-def _print(where: str, phase: Phase | None, message: str) -> None:
-    if phase is None:
-        terminal.waiting(f"{where}: {message}")
-    elif phase is Phase.APPLYING:
+def _print(where: str, phase: Phase, message: str) -> None:
+    if phase is Phase.APPLYING:
         terminal.action(f"{where}: applying")
     elif phase is Phase.APPLIED:
-        terminal.waiting(f"{where}: applied")
+        terminal.action(f"{where}: applied")
     elif phase is Phase.READY:
         terminal.success(f"{where}: ready")
     elif phase in verdict.BROKEN:

@@ -59,6 +59,7 @@ class _Cluster:
 class _Node:
     sign: Styled
     label: str
+    state: str = ""
     children: list["_Node"] = field(default_factory=list)
 
 
@@ -123,50 +124,53 @@ def _cluster_nodes(cluster: _Cluster, compact: bool) -> list[_Node]:
     nodes = [_instance_node(instance, compact) for instance in found.instances]
     nodes += _item_nodes(found.others, compact)
     if found.stale:
-        nodes.append(_Node(_IDLE, "no longer rendered", _item_nodes(found.stale, False)))
+        nodes.append(_Node(_IDLE, "no longer rendered", children=_item_nodes(found.stale, False)))
     if not isinstance(status, ClusterStatus):
         return nodes
     failed = status.reason is not None and status.reason not in verdict.WAITING
     label = f"cluster {status.name}" + f" (group {status.group})" * bool(status.group)
-    if status.reason:
-        label += terminal.short_digests(f"  {status.reason}: {status.message}")
-    return [_Node(_GOOD if status.ready else _BAD if failed else _BUSY, label, nodes)]
+    stages = (stage for instance in found.instances for stage in instance.stages)
+    message = "" if any(stage.message for stage in stages) else status.message or ""
+    state = _state(status.reason or "", terminal.short_digests(message))
+    return [_Node(_GOOD if status.ready else _BAD if failed else _BUSY, label, state, nodes)]
 
 
 def _instance_node(instance: InstanceSurvey, compact: bool) -> _Node:
     status = instance.status
     nodes = [_stage_node(stage, compact) for stage in instance.stages]
     if hooks := _item_nodes(instance.hooks, compact):
-        nodes.append(_Node(_worst(hooks), "hooks", hooks))
+        nodes.append(_Node(_worst(hooks), "hooks", children=hooks))
     nodes += _item_nodes(instance.others, compact)
     facts = [f"namespace {status.namespace}"]
     if module := ":".join(filter(None, (status.module.repository, status.module.version))):
         facts.append(f"module {module}")
     if status.depends_on:
         facts.append(f"after {' and '.join(status.depends_on)}")
-    return _Node(_worst(nodes), f"instance {status.name} ({', '.join(facts)})", nodes)
+    return _Node(_worst(nodes), f"instance {status.name} ({', '.join(facts)})", children=nodes)
 
 
 def _stage_node(stage: StageSurvey, compact: bool) -> _Node:
-    nodes = _item_nodes(stage.items, compact)
+    overdue = stage.phase is Phase.UNHEALTHY
     sign = _PHASE_SIGNS.get(stage.phase, _BUSY)
     # The phase is of the rollout; the objects say how things stand now.
     if stage.phase in (Phase.READY, Phase.APPLIED) and stage.items:
         sign = _worst(_item_nodes(stage.items, False))
-    explained = any(item.message and item.state != UNKNOWN for item in stage.items)
-    message = "" if explained and stage.phase is Phase.UNHEALTHY else stage.message
-    return _Node(sign, f"stage {stage.name}  {stage.phase}" + f": {message}" * bool(message), nodes)
+    explained = overdue and any(item.message and item.state != UNKNOWN for item in stage.items)
+    state = _state(stage.phase, "" if explained else stage.message)
+    nodes = _item_nodes(stage.items, compact, unready=_BAD if overdue else _BUSY)
+    return _Node(sign, f"stage {stage.name}", state, nodes)
 
 
-def _item_nodes(items: Sequence[Item], compact: bool) -> list[_Node]:
+def _item_nodes(items: Sequence[Item], compact: bool, unready: Styled = _BUSY) -> list[_Node]:
     return [
-        _Node(
-            _OBJECT_SIGNS.get(item.state, _BUSY),
-            f"{item.ref}  {item.state}" + f": {item.message}" * bool(item.message),
-        )
-        for item in items
-        if not (compact and item.state in (State.CURRENT, ABSENT, PENDING))
+        _Node(_OBJECT_SIGNS.get(i.state, unready), str(i.ref), _state(i.state, i.message))
+        for i in items
+        if not (compact and i.state in (State.CURRENT, ABSENT, PENDING))
     ]
+
+
+def _state(word: str, message: str) -> str:
+    return f"{word}: {message}" if message else word
 
 
 def _worst(nodes: Sequence[_Node]) -> Styled:
@@ -177,7 +181,8 @@ def _worst(nodes: Sequence[_Node]) -> Styled:
 def _print_nodes(nodes: Sequence[_Node], indent: str = "") -> None:
     for node in nodes:
         branch, stem = ("└── ", "    ") if node is nodes[-1] else ("├── ", "│   ")
-        say(indent + branch, node.sign, f" {one_line(node.label)}")
+        text = f" {one_line(node.label)}  {one_line(node.state)}".rstrip()
+        say(indent + branch, node.sign, text)
         _print_nodes(node.children, indent + stem)
 
 

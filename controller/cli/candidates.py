@@ -1,0 +1,34 @@
+"""What the shell may complete a Bundle's name to."""
+
+import re
+from pathlib import Path
+
+import typer
+
+from controller.cli.errors import explanation
+
+_LOOKUP_SECONDS = 3
+
+
+def bundle_names(ctx: typer.Context, incomplete: str) -> list[str]:
+    """Nothing if the cluster does not answer: an error has no place in a command line."""
+    import asyncio
+
+    from controller.cli.live.session import connect
+    from controller.cli.options import Access
+
+    async def look_up() -> list[str]:
+        path = ctx.params.get("kubeconfig")
+        access = Access(
+            Path(path) if path else None, ctx.params.get("context"), ctx.params.get("namespace")
+        )
+        async with asyncio.timeout(_LOOKUP_SECONDS), connect(access) as session:
+            return await session.names()
+
+    try:
+        names = asyncio.run(look_up())
+    except Exception as error:
+        if not isinstance(error, TimeoutError) and explanation(error) is None:
+            raise
+        return []
+    return [n for n in names if n.startswith(incomplete) and re.fullmatch(r"[a-z0-9.-]+", n)]

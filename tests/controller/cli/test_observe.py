@@ -1,0 +1,193 @@
+import json
+import subprocess
+
+import pytest
+import yaml
+
+from api.v1alpha1 import names
+from hack.sandbox import wait_for
+from tests.controller.cli.conftest import PROGRAM
+from tests.e2e.objects import config_map, deployment, job, obj, secret
+
+
+def rows(text):
+    return [[cell.strip() for cell in line.split("\t")] for line in text.splitlines()]
+
+
+def test_get_lists_bundles_as_flux_does(cli, app):
+    revision = app.deploy(config_map("a"))["status"]["lastAppliedRevision"]
+    broken = app.sibling("broken")
+    broken.apply(config_map("b", {"key": 1}))
+    broken.reaches("Ready", "False")
+
+    header, good, bad = rows(cli.installed("get").exits(0).out)
+    assert header == ["NAME", "REVISION", "SUSPENDED", "READY", "MESSAGE"]
+    short = revision[: len("1.0.0@sha256:") + 8]
+    assert good == ["app", short, "False", "True", f"Applied revision: {short}"]
+    assert bad[:4] == ["broken", "", "False", "False"] and "ConfigMap" in bad[4]
+
+    failing = rows(cli("get", "-A", "--status-selector", "ready=false", "--no-header").out)
+    assert [row[1] for row in failing if row[0] == app.namespace] == ["broken"]
+    assert yaml.safe_load(cli("get", "app", "-o", "yaml").out)["status"] == app.get()["status"]
+    listed = json.loads(cli("get", "-o", "json").out)["items"]
+    assert [item["metadata"]["name"] for item in listed] == ["app", "broken"]
+    assert cli("get", "-l", "no=match").exits(1).out == ""
+    assert f"try -n {app.namespace}" in cli("tree", "broken", "-n", "kube-public").exits(1).err
+
+
+def test_watches_print_what_happens_next(cli, app, tmp_path):
+    app.deploy(config_map("a"))
+    logs = {command: tmp_path / command for command in ("get", "events")}
+    watches = []
+    try:
+        for command, log in logs.items():
+            with log.open("w") as out:
+                words = PROGRAM, command, "app", "--watch", *cli.flags
+                watches.append(subprocess.Popen(words, stdout=out, stderr=subprocess.STDOUT))
+        for log in logs.values():
+            wait_for(lambda log=log: "Applied revision" in log.read_text(), "the first rows")
+        app.apply(config_map("later", {"key": 1}))
+        for log in logs.values():
+            wait_for(lambda log=log: "/later" in log.read_text(), "the failure")
+    finally:
+        for watch in watches:
+            watch.terminate()
+            watch.wait()
+    warnings = rows(cli("events", "--for", "Bundle/app", "--types", "warning").exits(0).out)
+    assert warnings[0] == ["LAST SEEN", "TYPE", "REASON", "OBJECT", "MESSAGE"]
+    assert {(row[1], row[3]) for row in warnings[1:]} == {("Warning", "Bundle/app")}
+
+
+def test_tree_says_where_a_rollout_failed_why_and_what_changed(cli, app, restricted):
+    def stages(image, *later):
+        hook = job("migrate", hook="pre-upgrade")
+        return {"config": [config_map("a"), hook], "app": [deployment("web", image)], "test": later}
+
+    app.deploy(stages=stages("app:1", config_map("old")))
+    healthy = cli("tree", "app").exits(0).out
+    assert "✗" not in healthy and "Last change" not in healthy
+    app.apply(stages=stages("app:missing", config_map("new")), timeout="2s")
+    app.fails("HealthCheckFailed")
+
+    text = cli.installed("tree", "app").exits(0).out.replace(f"{app.namespace}/", "")
+    head, instance, *rest = text.splitlines()
+    assert head.startswith("✗ Bundle/app  HealthCheckFailed: instance app, stage app")
+    assert instance.startswith("├── ✗ instance app") and "fixtures/raw:1.0.0" in instance
+    assert [line.split(":")[0] for line in rest[:12]] == [
+        "│   ├── ✔ stage config  Ready",
+        "│   │   └── ✔ ConfigMap/a  Current",
+        "│   ├── ✗ stage app  Unhealthy",
+        "│   │   └── ✗ Deployment/web  InProgress",
+        "│   ├── · stage test  Pending",
+        "│   │   └── · ConfigMap/new  Pending",
+        "│   └── ✔ hooks",
+        "│       └── ✔ Job/migrate  Current",
+        "└── · no longer rendered",
+        "    └── ✔ ConfigMap/old  Current",
+        "",
+        "Last change",
+    ]
+    assert "ImagePullBackOff" in rest[3]
+    assert "containers/0/image\n    - app:1\n    + app:missing" in text
+    assert "ConfigMap/a " not in cli("tree", "app", "--compact").out
+
+    [cluster] = json.loads(cli("tree", "app", "-o", "json").out)["clusters"]
+    stage = cluster["instances"][0]["stages"][1]
+    assert (stage["phase"], stage["objects"][0]["health"]) == ("Unhealthy", "InProgress")
+
+    viewer = restricted(
+        {"apiGroups": [names.GROUP, "apps"], "resources": ["*"], "verbs": ["get", "list"]}
+    )
+    limited = viewer("tree", "app").exits(0)
+    assert "✗ stage app  Unhealthy: not ready after 2s" in limited.out
+    assert "web  InProgress" in limited.out and "a  Unknown: you may not read it" in limited.out
+
+
+def test_tree_and_history_name_the_cluster_and_the_refused_object(cli, app, sandbox):
+    app.create(secret("eu", {"value": sandbox.kubeconfig_text(sandbox.token)}))
+    clusters = [{"name": "eu", "group": "staging", "kubeConfig": {"secretRef": {"name": "eu"}}}]
+    app.deploy(config_map("a"), secret("db", {"password": "first-marker"}), clusters=clusters)
+    objects = config_map("a", {"key": 1}), secret("db", {"password": "second-marker"})
+    app.apply(*objects, clusters=clusters)
+    app.reaches("Ready", "False")
+
+    text = cli("tree", "app").exits(0).out
+    assert "✗ cluster eu (group staging)" in text
+    assert f"✗ ConfigMap/{app.namespace}/a  NotApplied" in text
+    assert "Last change on cluster eu" in text and "marker" not in text
+    assert "no cluster 'us'" in cli("tree", "app", "--cluster", "us").exits(1).err
+
+    header, failed, good = rows(cli.installed("history", "app").exits(0).out)
+    assert header == ["CLUSTER", "ID", "AGE", "REVISION", "RESULT", "MESSAGE"]
+    assert (failed[0], failed[4], good[4]) == ("eu", "Failed", "Succeeded (applied)")
+    shown = cli("history", "app", failed[1][:6]).exits(0).out
+    assert "@@ /data/key\n    - value\n    + 1" in shown
+    assert "*** (after)" in shown and "marker" not in shown
+    data = json.loads(cli("history", "app", "-o", "json").out)
+    assert [(entry["id"], entry["applied"]) for entry in data] == [
+        (failed[1], False),
+        (good[1], True),
+    ]
+    assert "no stored revision 'zz'" in cli("history", "app", "zz").exits(1).err
+
+
+def test_trace_leads_from_a_pod_to_its_bundle_module_and_source(cli, app, kube, sandbox):
+    app.deploy(deployment("web"))
+    [pod] = kube.list("v1", "Pod", app.namespace)
+    text = cli.installed("trace", f"pod/{pod['metadata']['name']}").exits(0).out
+    sections = [
+        {key: value.strip() for key, _, value in (ln.partition(":") for ln in part.splitlines())}
+        for part in text.split("---\n")
+    ]
+    found, bundle, instance, source = sections
+    assert found["Through"].endswith("Deployment/web")
+    assert bundle["Bundle"] == instance["Instance"] == "app"
+    assert instance["Version"] == "1.0.0"
+    assert source["URL"] == f"oci://{sandbox.registry}/fixtures/raw"
+
+    assert "Managed by Bundle" in cli("trace", "deploy", "web").exits(0).out
+    app.create(obj("v1", "ConfigMap", "stray"))
+    assert "not managed by a Bundle" in cli("trace", "cm", "stray").exits(1).err
+
+
+def test_text_from_the_cluster_never_reaches_the_terminal_as_an_escape(cli, own_app, kube):
+    odd = "[bold]\x1b[2J\x1b]0;title\x07\x9b31m\rover\u202e"
+    own_app.apply(config_map("a"))
+    ready = {"type": "Ready", "status": "False", "reason": "BuildFailed", "message": odd}
+    ready |= {"observedGeneration": 1, "lastTransitionTime": "2024-01-01T00:00:00Z"}
+    where = names.API_VERSION, names.KIND, own_app.namespace, "app"
+    kube.patch(*where, {"status": {"conditions": [ready]}}, subresource="status")
+    for words in (["get"], ["tree", "app"], ["history", "app"], ["approve", "app"]):
+        text = cli(*words).text
+        assert r"[bold]\x1b[2J\x1b]0;title\x07\x9b31m\rover\u202e" in text
+    for output in ("json", "yaml"):
+        text = cli("get", "app", "-o", output).out
+        assert text.isascii() and "\x1b" not in text
+        assert yaml.safe_load(text)["status"]["conditions"][0]["message"] == odd
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("get", "no Bundle objects found"),
+        ("get bundles", "leave out 'bundles'"),
+        ("get --status-selector ready", "is not like ready=false"),
+        ("get -l ==", "--label-selector '==': "),
+        ("get --context other", "other"),
+        ("get -n Not_A_Name", "is not a namespace's name"),
+        ("tree apps/web", "give its namespace with -n"),
+        ("history absent", "'absent' not found"),
+        ("events absent", "'absent' not found"),
+        ("events --types loud", "takes Normal and Warning"),
+        ("trace web", "name objects as"),
+        ("trace gizmo/web", "no resource type 'gizmo'"),
+        ("trace deploy/web", "Deployment 'web' not found"),
+        ("reconcile absent --timeout soon", "--timeout"),
+        ("suspend", "give either the names of Bundles, or --all"),
+        ("rollback app abc --release", "give either an id"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_exit_code_one(offline, sandbox, words, message):
+    result = offline("--kubeconfig", sandbox.kubeconfig, "-n", "kube-node-lease", *words.split())
+    [line] = result.exits(1).err.splitlines()
+    assert line.startswith("✗ ") and message in line

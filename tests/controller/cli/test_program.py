@@ -1,0 +1,136 @@
+"""The program as a whole: help, colour, completion, the plugin link, `check` and `version`."""
+
+import json
+import os
+import pty
+import shutil
+import subprocess
+import sys
+from importlib import metadata
+from pathlib import Path
+
+import pytest
+import typer
+
+from controller.cli.main import app as program
+from controller.cli.main import command_first
+from controller.installation.manifests import Installation, manifests
+from hack.sandbox import wait_for
+from hack.sandbox.process import free_port
+from tests.controller.cli.conftest import PROGRAM, installed
+from tests.e2e.objects import config_map
+
+COMMANDS = typer.main.get_command(program).commands
+
+
+def test_help_imports_neither_the_controller_nor_its_libraries():
+    words = sys.executable, "-X", "importtime", PROGRAM, "diff", "--help"
+    done = subprocess.run(words, capture_output=True, text=True, check=True)
+    loaded = {line.split("|")[-1].strip().split(".")[0] for line in done.stderr.splitlines()}
+    assert "--base" in done.stdout
+    assert not loaded & {"reconcile", "pydantic", "aiohttp", "httpx", "kubernetes"}
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_command_takes_the_shared_flags(name):
+    flags = {flag for param in COMMANDS[name].params for flag in param.opts}
+    assert {"--kubeconfig", "--context", "-n"} <= flags
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ("-n apps --context=eu get web", "get -n apps --context=eu web"),
+        ("get -n apps", "get -n apps"),
+        ("--help", "--help"),
+        ("-n", "-n"),
+        ("", ""),
+    ],
+)
+def test_shared_flags_may_come_before_the_command(given, expected):
+    assert command_first(given.split()) == expected.split()
+
+
+def test_colour_is_for_terminals_only(monkeypatch):
+    def on_terminal():
+        ours, theirs = pty.openpty()
+        with open(ours, "rb", buffering=0) as screen, open(theirs, "wb") as device:
+            subprocess.run([PROGRAM, "suspend"], stderr=device)
+            return screen.read(1000).decode()
+
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.delenv("NO_COLOR", raising=False)
+    assert on_terminal().startswith("\x1b[31m✗")
+    assert installed("suspend").err.startswith("✗")
+    monkeypatch.setenv("NO_COLOR", "1")
+    assert on_terminal().startswith("✗")
+
+
+def test_an_unreachable_cluster_is_named(offline, sandbox, tmp_path):
+    nowhere = f"https://127.0.0.1:{free_port()}"
+    path = tmp_path / "kubeconfig"
+    path.write_text(sandbox.kubeconfig_text("token").replace(sandbox.server, nowhere))
+    assert nowhere.split("/")[-1] in offline("get", "--kubeconfig", path).exits(1).err
+    assert offline("__complete", "tree", "--kubeconfig", path, "").exits(0).out == ":0\n"
+
+
+def test_bash_completes_commands_and_bundle_names(cli, own_app, monkeypatch):
+    own_app.apply(config_map("a"))
+    monkeypatch.setenv("PATH", f"{PROGRAM.parent}{os.pathsep}{os.environ['PATH']}")
+    Path("script").write_text(cli("completion", "bash").exits(0).out)
+
+    def complete(*words):
+        call = 'COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); _timoni_controller'
+        script = f'source script; {call}; echo "${{COMPREPLY[@]}}"'
+        return installed("-c", script, "bash", PROGRAM.name, *words, program="bash").out.split()
+
+    assert complete("re") == ["reconcile", "resume"]
+    assert complete("tree", *cli.flags, "a") == ["app"]
+
+
+def test_the_plugin_link_never_replaces_another_program_unasked(offline, tmp_path):
+    link = tmp_path / "plugins" / "flux-timoni"
+    offline("link-plugin").exits(0)
+    offline("link-plugin").exits(0)
+    version = metadata.version("timoni-controller")
+    assert installed("version", "--client", program=link).out == f'timoni-controller: "{version}"\n'
+    offline("link-plugin", "--remove").exits(0)
+    link.write_text("another program")
+    assert "--force" in offline("link-plugin").exits(1).err
+    assert link.read_text() == "another program"
+    offline("link-plugin", "--force").exits(0)
+    assert link.is_symlink()
+
+
+@pytest.mark.skipif(not shutil.which("flux"), reason="flux is not on PATH")
+def test_flux_runs_the_plugin(cli, app):
+    app.deploy(config_map("a"))
+    installed("link-plugin").exits(0)
+
+    def flux(*words):
+        return installed(*words, program="flux")
+
+    assert "Applied revision" in flux("timoni", "get", *cli.flags).exits(0).out
+    assert "Applied revision" in flux(*cli.flags, "timoni", "reconcile", "app").exits(0).err
+    flux("timoni", "diff", "absent", *cli.flags).exits(2)
+    assert flux("__complete", "timoni", "tree", *cli.flags, "").out.split()[0] == "app"
+
+
+def test_check_finds_what_an_installation_lacks(cli, kube, namespace):
+    assert "cue 0.1" in cli("check", "--pre").exits(0).err
+    assert "no controller Deployment" in cli("check").exits(1).err
+
+    objects = {obj["kind"]: obj for obj in manifests(Installation(namespace, "controller:1"))}
+    for kind in ("ServiceAccount", "Deployment"):
+        kube.apply(objects[kind])
+    where = "apps/v1", "Deployment", namespace, "timoni-controller"
+    wait_for(lambda: kube.get(*where)["status"].get("availableReplicas"), "the Deployment")
+    assert "may not watch bundles" in cli("check").exits(1).err
+
+    binding = objects["ClusterRoleBinding"] | {"metadata": {"name": namespace}}
+    kube.apply(binding | {"roleRef": binding["roleRef"] | {"name": "cluster-admin"}})
+    assert cli.installed("check").exits(0).err.endswith("✔ all checks passed\n")
+    assert "--cue" in cli("check", "--cue", "absent").exits(1).err
+    versions = json.loads(cli("version", "-o", "json").exits(0).out)
+    assert versions[f"{namespace}/timoni-controller"] == "controller:1"
+    kube.delete(*where)
