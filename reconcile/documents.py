@@ -68,7 +68,7 @@ class Document:
 
     value: Any = None
     lines: dict[KeyPath, int] = field(default_factory=dict)
-    # Where an unquoted yes, no, on or off stands: a string here, a boolean to kubectl.
+    # Where a key or value is an unquoted yes, no, on or off: text here, a boolean to kubectl.
     old_booleans: list[KeyPath] = field(default_factory=list)
 
     def line(self, path: KeyPath) -> int:
@@ -259,6 +259,8 @@ class _Builder:
                     f"duplicate key{self._key_name(key)}, first on line {written[key]}; "
                     "remove one of the two",
                 )
+            if _OLD_BOOLEAN.fullmatch(key) and not getattr(event, "style", None):
+                self._document.old_booleans.append((*path, key))
             written[key] = self._document.lines[(*path, key)] = event.start_mark.line + 1
             result[key] = self._node(next(self._events), (*path, key))
         return result

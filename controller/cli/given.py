@@ -4,12 +4,20 @@ import base64
 import sys
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from api.v1alpha1 import Bundle
 from api.v1alpha1.names import GROUP, KIND
 from controller.cli import terminal
 from controller.cli.errors import UserError
-from reconcile.documents import Document, DocumentError, decode_text, locate_documents, suggestion
+from reconcile.documents import (
+    Document,
+    DocumentError,
+    KeyPath,
+    decode_text,
+    locate_documents,
+    suggestion,
+)
 from reconcile.reader import Reader
 from reconcile.validation import dotted, validate
 from ssa.objects import Object, Ref
@@ -54,9 +62,10 @@ class Given:
         else:
             name = str(path)
         data = path.read_bytes()
-        documents = [] if path.suffix.lower() == ".cue" else locate_documents(data, name)
+        is_cue = path.suffix.lower() == ".cue"
+        documents = [] if is_cue else locate_documents(data, name, spelt=True)
         manifests = [d for d in documents if not _is_timoni(d)]
-        if path.suffix.lower() == ".cue" or (documents and not manifests):
+        if is_cue or (documents and not manifests):
             self.timoni_files.append(path)
             return
         for document in documents:
@@ -73,8 +82,11 @@ class Given:
             for index, item in enumerate(obj["items"]):
                 self._add_document(_item(document, index, item), name)
             return
+        changed: dict[KeyPath, str] = {}
+        obj = document.value = _numbers_as_stored(obj, (), changed)
         if obj["apiVersion"].partition("/")[0] == GROUP or _resembles_bundle(obj):
-            obj = self._add_bundle(document, name)
+            self._add_bundle(document, name)
+            _warn_of_changes(document, name, changed)
         meta = obj.get("metadata")
         if not isinstance(meta, dict) or not isinstance(meta.get("name"), str):
             # Such as a kustomization.yaml; nothing can refer to it.
@@ -86,7 +98,7 @@ class Given:
         is_data = ref.group == "" and ref.kind in ("ConfigMap", "Secret")
         self.objects[ref] = _as_stored(document, name) if is_data else obj
 
-    def _add_bundle(self, document: Document, name: str) -> Object:
+    def _add_bundle(self, document: Document, name: str) -> None:
         obj: Object = document.value
         if isinstance(meta := obj.get("metadata"), dict) and not meta.get("namespace"):
             meta["namespace"] = self.namespace
@@ -97,13 +109,29 @@ class Given:
                 f"{name}: line {document.line(('metadata', unknown[0]))}: metadata.{unknown[0]}: "
                 f"unknown field{suggestion(unknown[0], _METADATA_FIELDS)}"
             )
-        for path in document.old_booleans:
-            if "values" in path:
-                terminal.warning(
-                    f"{name}: line {document.line(path)}: {dotted(path)} is text here, but "
-                    "kubectl would send a boolean; quote it, or write true or false"
-                )
-        return obj
+
+
+def _numbers_as_stored(value: Any, path: KeyPath, changed: dict[KeyPath, str]) -> Any:
+    """The API server keeps a number's value and not its spelling, so 2.0 comes back an integer."""
+    if isinstance(value, dict):
+        return {k: _numbers_as_stored(v, (*path, k), changed) for k, v in value.items()}
+    if isinstance(value, list):
+        return [_numbers_as_stored(v, (*path, i), changed) for i, v in enumerate(value)]
+    if isinstance(value, int) and not -(2**63) <= value < 2**63:
+        changed[path] = "is exact here, but the API server would round it; quote it"
+    if not isinstance(value, float):
+        return value
+    stored = int(value) if value.is_integer() and abs(value) < 1e21 else float(value)
+    if repr(stored) != repr(value):
+        changed[path] = "is a number, and loses its spelling; quote it if it is a version"
+    return stored
+
+
+def _warn_of_changes(document: Document, name: str, changed: dict[KeyPath, str]) -> None:
+    boolean = "is text here, but kubectl would send a boolean; quote it, or write true or false"
+    for path, problem in (changed | dict.fromkeys(document.old_booleans, boolean)).items():
+        if "values" in path:
+            terminal.warning(f"{name}: line {document.line(path)}: {dotted(path)} {problem}")
 
 
 def _save_stdin(scratch: Path) -> Path:

@@ -1,5 +1,6 @@
 """The plugin's command, run as argocd-cmp-server runs it, and the sidecar that carries it."""
 
+import asyncio
 import json
 import os
 import shutil
@@ -13,6 +14,7 @@ from hack.tools import program
 from reconcile.documents import load_documents
 from tests.controller.build.building import INSTALLED, MANIFEST, ROOT, objects
 from tests.reconcile.inputs import echo
+from tests.reconcile.source.servers import PASSWORD, Registry
 
 CONFIG = ROOT / "config/argocd"
 PLUGIN = yaml.safe_load((CONFIG / "plugin/plugin.yaml").read_text())["spec"]
@@ -86,6 +88,22 @@ def test_a_failure_prints_nothing_and_exits_with_an_error(generate):
     done = generate(environment({"values": "replicas: two"}, "apps/echo"))
     assert (done.returncode, done.stdout) == (1, b"")
     assert b"replicas" in done.stderr and b"Traceback" not in done.stderr
+
+
+async def test_a_private_registry_takes_the_sidecars_docker_config(generate, checkout, tmp_path):
+    registry = await Registry().start()
+    try:
+        registry.auth = "basic"
+        registry.push("latest", [echo.FILES])
+        echo.write(checkout, {"apps/web/bundle.cue": echo.bundle_file(url=registry.repository)})
+        auths = {registry.host: {"username": "user", "password": PASSWORD}}
+        echo.write(tmp_path, {"docker/config.json": json.dumps({"auths": auths})})
+        env = environment({"registry-insecure": "true"}, DOCKER_CONFIG=str(tmp_path / "docker"))
+        done = await asyncio.to_thread(generate, env)
+    finally:
+        await registry.close()
+    assert done.returncode == 0, done.stderr
+    assert [obj["kind"] for obj in load_documents(done.stdout, "stdout")] == ["Echo"]
 
 
 def test_bundle_files_get_the_applications_variables_and_none_of_the_sidecars(in_process, checkout):

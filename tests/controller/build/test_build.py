@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -106,6 +107,13 @@ def test_inline_values_are_ordered_as_the_api_server_stores_them(run):
     result = run("-f b.yaml --source echo=echo", {"b.yaml": manifest})
     assert '{"a":1,"b":"on"}' in objects(result)[0]["text"]
     assert "line 8: spec.instances[0].values.z.b is text here" in result.stderr
+
+
+def test_what_kubectl_or_the_api_server_would_change_is_reported(run):
+    manifest = MANIFEST + f"      values: {{replicas: 2.0, tag: 1.10, y: 0.5, big: {10**20}}}\n"
+    result = run("-f b.yaml --source echo=echo", {"b.yaml": manifest})
+    assert objects(result)[0]["spec"]["big"] == 10**20
+    assert re.findall(r"values\.(\w+) is", result.stderr) == ["replicas", "tag", "big", "y"]
 
 
 def test_links_may_lead_as_far_as_the_git_repository(run, tmp_path):

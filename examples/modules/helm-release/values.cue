@@ -1,0 +1,4 @@
+// The defaults are in templates/config.cue. A list here would cap the length of the user's.
+package main
+
+values: {}
