@@ -1,0 +1,1 @@
+"""The benchmark: this controller against kustomize-controller, the Timoni CLI and a script."""

@@ -1,0 +1,87 @@
+package templates
+
+import "kubernetes.example/k8s"
+
+#Config: {
+	metadata: {name: string, namespace: string}
+	moduleVersion: string
+	kubeVersion:   string
+
+	metadata: labels: {
+		"app.kubernetes.io/name":    metadata.name
+		"app.kubernetes.io/version": moduleVersion
+	}
+
+	image: {repository: string, tag: string}
+	message:     string
+	port:        *80 | int & >0 & <65536
+	replicas:    *0 | int & >=0
+	secondStage: *false | bool
+
+	resources: k8s.#ResourceRequirements & {requests: {cpu: *"10m" | string, memory: *"32Mi" | string}}
+	securityContext: k8s.#SecurityContext & {allowPrivilegeEscalation: *false | bool}
+	affinity?: k8s.#Affinity
+	tolerations?: [...k8s.#Toleration]
+}
+
+#Instance: {
+	config: #Config
+
+	let Name = config.metadata.name
+	let Selector = {"app.kubernetes.io/name": Name}
+
+	objects: serviceAccount: k8s.#ServiceAccount & {
+		apiVersion: "v1"
+		kind:       "ServiceAccount"
+		metadata:   config.metadata
+	}
+
+	objects: configMap: k8s.#ConfigMap & {
+		apiVersion: "v1"
+		kind:       "ConfigMap"
+		metadata:   config.metadata
+		data: message: config.message
+	}
+
+	objects: service: k8s.#Service & {
+		apiVersion: "v1"
+		kind:       "Service"
+		metadata:   config.metadata
+		spec: {
+			selector: Selector
+			ports: [{name: "http", port: config.port, protocol: "TCP", targetPort: "http"}]
+		}
+	}
+
+	objects: deployment: k8s.#Deployment & {
+		apiVersion: "apps/v1"
+		kind:       "Deployment"
+		metadata:   config.metadata
+		spec: {
+			replicas: config.replicas
+			selector: matchLabels: Selector
+			template: metadata: labels: config.metadata.labels
+			template: spec: {
+				serviceAccountName: Name
+				containers: [{
+					name:  "app"
+					image: "\(config.image.repository):\(config.image.tag)"
+					envFrom: [{configMapRef: name: Name}]
+					ports: [{name: "http", containerPort: 8080, protocol: "TCP"}]
+					livenessProbe: httpGet: {path: "/healthz", port: "http"}
+					readinessProbe: httpGet: {path: "/readyz", port: "http"}
+					resources:       config.resources
+					securityContext: config.securityContext
+				}]
+				if config.affinity != _|_ {affinity: config.affinity}
+				if config.tolerations != _|_ {tolerations: config.tolerations}
+			}
+		}
+	}
+
+	after: {
+		apiVersion: "v1"
+		kind:       "ConfigMap"
+		metadata: {name: "\(Name)-after", namespace: config.metadata.namespace}
+	}
+}

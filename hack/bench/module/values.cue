@@ -1,0 +1,6 @@
+package main
+
+values: image: {
+	repository: "registry.example.com/app"
+	tag:        "1.0"
+}

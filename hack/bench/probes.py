@@ -1,0 +1,154 @@
+"""What is measured of a controller once its apps are Ready. Each probe returns figures by name."""
+
+import asyncio
+import itertools
+import math
+import random
+import time
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import replace
+
+import aiohttp
+
+from controller.runtime.informer import Key
+from hack.bench.controllers import Controller, TimoniController
+from hack.bench.workload import NAMESPACE, VERSIONS, App
+from ssa.objects import Object, Ref
+
+Figures = dict[str, float]
+
+_DRIFTS = 100
+_STAGED_APPS = 40
+_RENDERS = "timoni_render_duration_seconds_count"
+
+
+def percentile(values: Sequence[float], share: float) -> float:
+    return sorted(values)[math.ceil(share * len(values)) - 1]
+
+
+def short_interval(controller: Controller) -> int:
+    return max(10, len(controller.apps) // 30)
+
+
+async def idle(controller: Controller) -> Figures:
+    """One interval in which nothing changes."""
+    rig, seconds = controller.rig, short_interval(controller)
+    await controller.deliver(VERSIONS[-1], f"{seconds}s")
+    # The events of that change may still be on their way.
+    await asyncio.sleep(2)
+    mark, passes, renders = rig.mark(), await controller.passes(), await controller.metric(_RENDERS)
+    await asyncio.sleep(seconds)
+    requests, passes = rig.requests(mark), await controller.passes() - passes
+    return {
+        "idle passes": passes,
+        "idle renders": await controller.metric(_RENDERS) - renders,
+        "idle writes": sum(request.is_write for request in requests),
+        "idle requests per pass": len(requests) / passes,
+    }
+
+
+async def restart(controller: TimoniController) -> Figures:
+    """Restart with every Bundle Ready, and change one while the rest wait to be verified."""
+    rig, apps = controller.rig, controller.apps
+    await controller.deliver(VERSIONS[-1])
+    figures = {}
+    for change in (False, True):
+        await asyncio.to_thread(controller.process.stop)
+        mark, began = rig.mark(), time.monotonic()
+        await asyncio.to_thread(controller.process.start)
+        if change:
+            figures |= await _change_one(controller, apps[-1])
+        while await controller.passes() < len(apps):
+            await asyncio.sleep(0.5)
+        if not change:
+            figures["restart seconds until all are verified"] = time.monotonic() - began
+            figures["restart writes"] = sum(request.is_write for request in rig.requests(mark))
+            figures["restart renders"] = await controller.metric(_RENDERS)
+    return figures
+
+
+async def _change_one(controller: TimoniController, app: App) -> Figures:
+    while not await controller.passes():
+        await asyncio.sleep(0.05)
+    began = time.monotonic()
+    await controller.apply(replace(app, values=app.values | {"message": "!"}), VERSIONS[-1], "1h")
+    await controller.rig.until_all("v1", "ConfigMap", 1, lambda obj: _message(obj) == "!")
+    return {
+        "changed Bundle, seconds until applied": time.monotonic() - began,
+        "changed Bundle, passes still queued then": await controller.metric("workqueue_depth"),
+    }
+
+
+async def drift(controller: TimoniController) -> Figures:
+    """From just before an edit of a ConfigMap until a watch shows it undone."""
+    rig, repaired, delays = controller.rig, asyncio.Event(), []
+
+    def changed(_key: Key, old: str | None, new: str | None) -> None:
+        if old == "drifted":
+            repaired.set()
+
+    async with rig.following("v1", "ConfigMap", _message, changed):
+        for app in random.Random(0).sample(controller.apps, min(_DRIFTS, len(controller.apps))):
+            repaired.clear()
+            began = time.monotonic()
+            ref = Ref.to("v1", "ConfigMap", NAMESPACE, app.name)
+            await rig.client.patch(ref, {"data": {"message": "drifted"}}, manager="kubectl-edit")
+            await repaired.wait()
+            delays.append(time.monotonic() - began)
+    return {"drift to repair, p95 seconds": percentile(delays, 0.95)}
+
+
+async def stages(controller: TimoniController) -> Figures:
+    """From a watch showing a Deployment available until one shows the next stage's object."""
+    rig, seen, applied = controller.rig, dict[str, float](), asyncio.Event()
+
+    def is_available(deployment: Object) -> bool:
+        return bool(deployment.get("status", {}).get("availableReplicas"))
+
+    def changed(key: Key, _old: bool | None, new: bool | None) -> None:
+        if new:
+            seen.setdefault(key[1], time.monotonic())
+        if key[1].endswith("-after"):
+            applied.set()
+
+    values = {"message": "staged", "replicas": 1, "secondStage": True}
+    staged = [App(f"staged-{index}", values) for index in range(_STAGED_APPS)]
+    async with (
+        rig.following("apps/v1", "Deployment", is_available, changed),
+        rig.following("v1", "ConfigMap", lambda obj: not _message(obj), changed),
+    ):
+        for app in staged:
+            applied.clear()
+            await controller.apply(app, VERSIONS[-1], "1h")
+            await applied.wait()
+    gaps = [seen[f"{app.name}-after"] - seen[app.name] for app in staged]
+    return {"stage ready to next applied, p95 seconds": percentile(gaps, 0.95)}
+
+
+@asynccontextmanager
+async def punctuality(controller: TimoniController, figures: Figures) -> AsyncIterator[None]:
+    """Ask /healthz four times a second during the block, and read the Lease's renewals after."""
+    answers = [0.0]
+
+    async def ask() -> None:
+        async with aiohttp.ClientSession(controller.process.health_url) as http:
+            while True:
+                began = time.monotonic()
+                async with http.get("/healthz", raise_for_status=True):
+                    answers.append(time.monotonic() - began)
+                await asyncio.sleep(0.25)
+
+    async with asyncio.TaskGroup() as tasks:
+        asking = tasks.create_task(ask())
+        yield
+        asking.cancel()
+    requests = controller.rig.requests()
+    renewals = [r.received for r in requests if r.resource == "leases" and r.verb != "get"]
+    gaps = [later - earlier for earlier, later in itertools.pairwise(renewals)]
+    figures["slowest /healthz, seconds"] = max(answers)
+    figures["longest gap between Lease renewals, seconds"] = max(gaps, default=0.0)
+
+
+def _message(config_map: Object) -> str:
+    return str(config_map.get("data", {}).get("message", ""))

@@ -1,0 +1,119 @@
+"""Turns the runs into Markdown tables: medians, their spread, and the ratios."""
+
+import statistics
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from hack.bench.meter import Cost
+from hack.bench.probes import Figures
+
+OURS = "timoni-controller"
+PHASES = ("install", "upgrade")
+# The most that our wall time may be, as a share of each peer's.
+TARGETS = {"kustomize-controller": 1.0, "timoni": 0.33, "script": 0.5}
+
+
+@dataclass(slots=True)
+class Run:
+    contender: str
+    apps: int
+    costs: dict[str, Cost] = field(default_factory=dict)
+    figures: Figures = field(default_factory=dict)
+
+
+def report(runs: Sequence[Run]) -> str:
+    return "\n\n".join("\n".join(table(runs)) for table in (_costs, _ratios, _ours, _figures))
+
+
+def _spread(values: Sequence[float], digits: int = 1) -> str:
+    low, middle, high = (f"{v:,.{digits}f}" for v in (min(values), _median(values), max(values)))
+    return middle if low == high else f"{middle} ({low}-{high})"
+
+
+def _median(values: Sequence[float]) -> float:
+    return statistics.median(values)
+
+
+def _row(*cells: object) -> str:
+    return "| " + " | ".join(map(str, cells)) + " |"
+
+
+def _header(*titles: str) -> Iterator[str]:
+    yield _row(*titles)
+    yield "|" + "---|" * len(titles)
+
+
+def _grouped(runs: Sequence[Run]) -> dict[tuple[int, str, str], list[Cost]]:
+    groups: dict[tuple[int, str, str], list[Cost]] = {}
+    for apps in sorted({run.apps for run in runs}):
+        for phase in PHASES:
+            for run in runs:
+                if run.apps == apps and phase in run.costs:
+                    groups.setdefault((apps, phase, run.contender), []).append(run.costs[phase])
+    return groups
+
+
+def _column(costs: list[Cost], read: Callable[[Cost], float], digits: int = 1) -> str:
+    return _spread([read(cost) for cost in costs], digits)
+
+
+def _costs(runs: Sequence[Run]) -> Iterator[str]:
+    yield from _header("Apps", "Phase", "Contender", "Runs", "Wall s", "CPU s", "MiB", "Requests")
+    for key, costs in _grouped(runs).items():
+        stopped = "" if all(cost.finished for cost in costs) else "stopped at "
+        yield _row(
+            *key,
+            len(costs),
+            stopped + _column(costs, lambda cost: cost.seconds),
+            _column(costs, lambda cost: cost.cpu),
+            _column(costs, lambda cost: cost.memory, 0),
+            _column(costs, lambda cost: cost.requests, 0),
+        )
+
+
+def _ratios(runs: Sequence[Run]) -> Iterator[str]:
+    yield from _header("Apps", "Phase", "Our wall time against", "Ratio", "Target", "Result")
+    groups = _grouped(runs)
+    wall = {key: _median([cost.seconds for cost in costs]) for key, costs in groups.items()}
+    fewest = min(run.apps for run in runs)
+    for (apps, phase, contender), costs in groups.items():
+        if (ours := groups.get((apps, phase, OURS))) is None:
+            continue
+        if contender != OURS:
+            against, theirs, target = contender, wall[apps, phase, contender], TARGETS[contender]
+        elif apps > fewest and (fewest, phase, OURS) in wall:
+            against, target = f"ours at {fewest}, per app", 1.2
+            theirs = wall[fewest, phase, OURS] / fewest * apps
+        else:
+            continue
+        ratio = wall[apps, phase, OURS] / theirs
+        bound = "" if all(cost.finished for cost in costs) else "under "
+        met = ratio <= target and all(cost.finished for cost in ours)
+        yield _row(apps, phase, against, f"{bound}{ratio:.2f}", target, "met" if met else "missed")
+
+
+def _ours(runs: Sequence[Run]) -> Iterator[str]:
+    titles = "Controller CPU s", "cue CPU s", "Cluster CPU s", "cue MiB", "cue processes"
+    yield from _header("Apps", "Phase", *titles)
+    for (apps, phase, contender), costs in _grouped(runs).items():
+        if contender == OURS:
+            yield _row(
+                apps,
+                phase,
+                _column(costs, lambda cost: cost.cpu - cost.child_cpu),
+                _column(costs, lambda cost: cost.child_cpu),
+                _column(costs, lambda cost: cost.cluster_cpu),
+                _column(costs, lambda cost: cost.child_memory, 0),
+                max(cost.children for cost in costs),
+            )
+
+
+def _figures(runs: Sequence[Run]) -> Iterator[str]:
+    yield from _header("Apps", "Contender", "Measure", "Runs", "Value")
+    groups: dict[tuple[int, str, str], list[float]] = {}
+    for run in runs:
+        for name, value in run.figures.items():
+            groups.setdefault((run.apps, run.contender, name), []).append(value)
+    for key, values in groups.items():
+        whole = all(value == int(value) for value in values)
+        yield _row(*key, len(values), _spread(values, 0 if whole else 3))
