@@ -12,6 +12,7 @@ from importlib.resources import files
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from controller.telemetry.servers import Probe
 from controller.web.detail import Detail
 from controller.web.events import EventReader
 from controller.web.listing import Bundles, Index, Listing, Query
@@ -35,9 +36,14 @@ _FOREIGN_HOST = (
 )
 
 
-def web_routes(bundles: Bundles, version: Callable[[], int], client: Client) -> list[web.RouteDef]:
-    """`version` grows whenever a Bundle changes. `client` only lists Events."""
-    site = _Site(bundles, version, client)
+def web_routes(
+    bundles: Bundles, version: Callable[[], int], client: Client, stale: Probe = lambda: None
+) -> list[web.RouteDef]:
+    """`version` grows whenever a Bundle changes, and `stale` says why `bundles` may be out of date.
+
+    `client` only lists Events.
+    """
+    site = _Site(bundles, version, client, stale)
     handlers = {
         "/": site.all_bundles,
         "/bundles/{namespace}/{name}": site.one_bundle,
@@ -49,11 +55,14 @@ def web_routes(bundles: Bundles, version: Callable[[], int], client: Client) -> 
 class _Site:
     """Links are relative, so that a proxy can serve the page under any path."""
 
-    def __init__(self, bundles: Bundles, version: Callable[[], int], client: Client) -> None:
+    def __init__(
+        self, bundles: Bundles, version: Callable[[], int], client: Client, stale: Probe
+    ) -> None:
         self._bundles = bundles
         self._index = Index(bundles, version)
         self._events = EventReader(client)
         self._pages = Pages()
+        self._stale = stale
 
     async def all_bundles(self, request: web.Request) -> web.Response:
         try:
@@ -61,8 +70,7 @@ class _Site:
         except ValueError as exc:
             return await self._problem(request, 400, "./", "Bad address", str(exc))
         listing = Listing.of(await self._index.summaries(), query)
-        page = await self._pages.render("list.html", root="./", query=query, listing=listing)
-        return _respond(request, page, "text/html")
+        return await self._page(request, "list.html", root="./", query=query, listing=listing)
 
     async def one_bundle(self, request: web.Request) -> web.Response:
         key, root = (request.match_info["namespace"], request.match_info["name"]), "../../"
@@ -72,13 +80,17 @@ class _Site:
             return await self._problem(request, 404, root, "No such Bundle", text)
         events = await self._events.of(bundle)
         detail = Detail.of(bundle, request.query.get("cluster"))
-        page = await self._pages.render("bundle.html", root=root, bundle=detail, events=events)
-        return _respond(request, page, "text/html")
+        return await self._page(request, "bundle.html", root=root, bundle=detail, events=events)
 
     async def _problem(
         self, request: web.Request, status: int, root: str, title: str, text: str
     ) -> web.Response:
-        page = await self._pages.render("problem.html", root=root, title=title, text=text)
+        return await self._page(request, "problem.html", status, root=root, title=title, text=text)
+
+    async def _page(
+        self, request: web.Request, template: str, status: int = 200, **context: object
+    ) -> web.Response:
+        page = await self._pages.render(template, stale=self._stale(), **context)
         return _respond(request, page, "text/html", status)
 
 

@@ -1,17 +1,16 @@
 """Renders the templates."""
 
 import asyncio
-import re
 from urllib.parse import quote
 
 from api.v1alpha1 import Phase, Result
 from controller.web import graph
 from controller.web.summary import State
+from controller.web.text import short, shown
 from reconcile.wording import clip
 
 # Pieces of a page that are rendered before the reconcilers get a turn.
 _SLICE = 500
-_DIGEST = re.compile(r"\b((?:sha\d+|blake3):[0-9a-f]{8})[0-9a-f]{32,}\b")
 # The state whose colour and symbol a phase or a result borrows.
 _LOOKS = {
     Phase.PENDING: "pending",
@@ -43,7 +42,8 @@ class Pages:
             "clip": clip,
             "look": _LOOKS.__getitem__,
             "segment": lambda text: quote(text, safe=""),
-            "short": lambda text: _DIGEST.sub(r"\1", text),
+            "short": short,
+            "shown": shown,
         }
         environment.globals |= {"states": list(State), "sizes": graph}
         # Compiled now, at start, and not while the controller is at work.

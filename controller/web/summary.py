@@ -5,6 +5,7 @@ from enum import StrEnum
 from typing import Self
 
 from api.v1alpha1.names import ConditionType, Reason
+from controller.web.text import shown
 from reconcile.wording import clip
 from ssa.objects import Object, condition
 
@@ -67,8 +68,9 @@ class Summary:
     def of(cls, bundle: Object) -> Self:
         meta, status, state = bundle["metadata"], bundle.get("status") or {}, state_of(bundle)
         telling = ConditionType.DRIFTED if state is State.DRIFTED else ConditionType.READY
-        shown = condition(bundle, telling) or {}
-        reason, message = shown.get("reason", ""), clip(shown.get("message", ""), _MESSAGE_LENGTH)
+        told = condition(bundle, telling) or {}
+        reason = told.get("reason", "")
+        message = clip(shown(told.get("message", "")), _MESSAGE_LENGTH)
         revision = status.get("lastAppliedRevision") or ""
         clusters = status.get("clusters") or []
         instances = (i for target in (status, *clusters) for i in target.get("instances") or ())
@@ -80,7 +82,7 @@ class Summary:
             state=state,
             reason=reason,
             message=message,
-            since=shown.get("lastTransitionTime", ""),
+            since=told.get("lastTransitionTime", ""),
             revision=revision,
             stalled=state is State.FAILING and _holds(bundle, ConditionType.STALLED),
             deleting=bool(meta.get("deletionTimestamp")),

@@ -11,6 +11,7 @@ import pytest
 
 from api.v1alpha1 import names
 from controller.telemetry.servers import serve
+from controller.web import events
 from controller.web.app import web_routes
 from hack.sandbox import free_port
 from ssa.client import Client
@@ -19,16 +20,23 @@ from tests.controller.web.bundles import NOW, Store, bundle, condition, not_read
 MARKUP = "\"'><script>alert(1)</script>"
 
 
+@pytest.fixture(autouse=True)
+def unhurried(monkeypatch):
+    """A busy machine must not make Events time out, or expire between two requests."""
+    monkeypatch.setattr(events, "_PATIENCE_SECONDS", 60)
+    monkeypatch.setattr(events, "_FRESH_SECONDS", 60)
+
+
 @pytest.fixture
 def store():
     return Store()
 
 
 @asynccontextmanager
-async def site(store, client):
+async def site(store, client, *stale):
     address = f"127.0.0.1:{free_port()}"
     async with (
-        serve(address, web_routes(store, lambda: store.version, client)),
+        serve(address, web_routes(store, lambda: store.version, client, *stale)),
         httpx.AsyncClient(base_url=f"http://{address}", trust_env=False) as opened,
     ):
         yield opened
@@ -102,6 +110,28 @@ async def test_values_patches_variables_and_annotations_are_not_shown(http, stor
     assert "No Bundle matches" in (await http.get("/?q=hunter2")).text
 
 
+@pytest.mark.parametrize(
+    "message",
+    [
+        'values.key: conflicting values "hunter2" and {a:"x \\" hunter2"} (mismatched types)',
+        'Service "web" is invalid: spec.type: Unsupported value: "hunter2"',
+        'key: invalid value """\n\tsay "hunter2"\n\t""" (out of bound)',
+        'key: invalid value "hunter2 and the rest was cut…',
+    ],
+)
+async def test_strings_that_an_error_quotes_are_hidden(http, store, kube, namespace, message):
+    status = rollout("x") | {"plan": {"id": "p", "summary": "", "changes": [f"change {message}"]}}
+    status["instances"][0]["stages"][0]["message"] = f"stage: {message}"
+    status["history"][0]["message"] = status["hold"]["message"] = message
+    status["clusters"] = [{"name": "eu", "message": message, **status}]
+    store.put(bundle("shop", not_ready("BuildFailed", message), namespace=namespace, **status))
+    event(kube, namespace, "e", message)
+    for path in ("/", f"/bundles/{namespace}/shop"):
+        page = html.unescape((await http.get(path)).text)
+        assert message[:18] in page and '"***"' in page and "hunter2" not in page
+    assert "No Bundle matches" in (await http.get("/?q=hunter2")).text
+
+
 async def test_events_are_the_controllers_own_about_this_bundle_newest_first(
     store, sandbox, kube, namespace
 ):
@@ -127,6 +157,19 @@ async def test_page_is_served_when_events_cannot_be_read(store, client):
     async with site(store, client.impersonating("nobody")) as http:
         page = (await http.get("/bundles/apps/shop")).text
     assert "the cause" in page and re.search("Events cannot be read: .*forbidden", page)
+
+
+async def test_page_does_not_wait_for_a_slow_api_server(http, store, monkeypatch):
+    monkeypatch.setattr(events, "_PATIENCE_SECONDS", 0)
+    store.put(bundle("shop", not_ready("BuildFailed", "the cause")))
+    page = (await http.get("/bundles/apps/shop")).text
+    assert "the cause" in page and "did not answer in time" in page
+
+
+async def test_page_says_when_the_controller_cannot_watch_bundles(store, client):
+    async with site(store, client, iter(["the watch is down", None]).__next__) as http:
+        assert "the watch is down" in (await http.get("/")).text
+        assert "out of date" not in (await http.get("/")).text
 
 
 async def test_cluster_that_most_needs_attention_is_shown_unless_another_is_chosen(http, store):
