@@ -40,6 +40,8 @@ extraArgs: []
 extraEnv: []
 extraVolumes: []
 extraVolumeMounts: []
+# Sidecars, such as a login proxy for the web page. They share the controller's ServiceAccount.
+extraContainers: []
 
 web:
   # The read-only page. It has no login, so it listens on 127.0.0.1:9080, for kubectl port-forward.
@@ -58,6 +60,8 @@ networkPolicy:
   # Lets a controller outside fluxNamespace through Flux's own policies. Turn it off if Flux was
   # installed without them: as the only policy there, it would shut out Flux's own traffic.
   fluxAccess: true
+  # Further ingress rules for the controller's Pods, which otherwise admit only port 8080.
+  extraIngress: []
 
 monitoring:
   # These two need the Prometheus Operator's CRDs.

@@ -49,9 +49,9 @@ async def installed(client):
 
 @pytest.fixture
 def namespace(kube):
-    return kube.create(thing("v1", "Namespace", "", f"t-{uuid.uuid4().hex[:8]}"))["metadata"][
-        "name"
-    ]
+    name = f"t-{uuid.uuid4().hex[:8]}"
+    kube.create(thing("v1", "Namespace", "", name))
+    return name
 
 
 def thing(api_version, kind, namespace, name, **metadata):
@@ -288,6 +288,7 @@ async def test_uninstall_frees_a_terminating_namespace_with_no_controller(cluste
     )
     cli("uninstall", "--silent", "-n", "own", "--kubeconfig", cluster.kubeconfig)
     assert leftovers(kube) == []
+    wait_for(lambda: kube.get("v1", "Namespace", "", "own") is None, "the namespace to go")
 
 
 async def test_no_policy_is_added_where_it_would_be_fluxs_only_one(client, kube, namespace):
@@ -305,11 +306,18 @@ async def test_helm_upgrades_the_crd_and_keeps_it(cluster, client, kube, namespa
     (older / "files/crd.yaml").write_text(yaml.safe_dump(definition))
     target = ("-n", "flux-system", "--kubeconfig", cluster.kubeconfig)
     helm("install", "timoni-controller", older, *target)
-    values = {"replicas": 2, "web": {"enabled": True}, "policy": {"rules": [{"name": "all"}]}}
+    login = yaml.safe_load((ROOT / "docs/web.md").read_text().split("```yaml")[1].split("```")[0])
+    values = {"replicas": 2, "policy": {"rules": [{"name": "all"}]}, **login}
     values |= {"monitoring": {"dashboard": True}, "tolerations": [{"operator": "Exists"}]}
-    helm("upgrade", "timoni-controller", CHART, *target, "-f", "-", stdin=yaml.safe_dump(values))
+    upgrade = ("upgrade", "timoni-controller", CHART, *target, "-f", "-")
+    assert "PodSecurity" not in helm(*upgrade, stdin=yaml.safe_dump(values)).stderr
     assert kube.get(*CRD)["spec"]["names"]["shortNames"] == ["tb"]
     wait_for(lambda: ready_pods(kube, "flux-system") == 2, "both Pods")
+    deployment = kube.get("apps/v1", "Deployment", "flux-system", "timoni-controller")
+    pod = deployment["spec"]["template"]["spec"]
+    assert [container["name"] for container in pod["containers"]] == ["manager", "login"]
+    policy = kube.get("networking.k8s.io/v1", "NetworkPolicy", "flux-system", "timoni-controller")
+    assert [rule["ports"][0]["port"] for rule in policy["spec"]["ingress"]] == [8080, 4180]
     kube.create(bundle(namespace))
     helm("uninstall", "timoni-controller", *target)
     assert kube.get(*BUNDLE, namespace, "web")

@@ -13,6 +13,9 @@ spec:
         - namespaceSelector: {}
       ports:
         - {protocol: TCP, port: 8080}
+    {{- with .Values.networkPolicy.extraIngress }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
   egress:
     - {}
 {{- if and .Values.networkPolicy.fluxAccess .Values.fluxNamespace (ne .Values.fluxNamespace .Release.Namespace) }}
