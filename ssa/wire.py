@@ -17,6 +17,8 @@ _NOT_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 _ESCAPED_BY_GO = re.compile("[<>&\u2028\u2029]")
 _NO_SUCH_PATH = "the server could not find the requested resource"
 _MAX_PLAIN_TEXT = 300
+# Well above etcd's largest object, however it grows as JSON.
+_MAX_EVENT_BYTES = 32 * 2**20
 
 PATH_NOT_FOUND = "PathNotFound"
 """The reason of a 404 that is about the URL, and so says nothing about any object."""
@@ -98,7 +100,7 @@ def _phrase(status: int) -> str:
 
 
 class EventDecoder:
-    """Turns the chunks of a watch into events, however long they are and wherever they are cut."""
+    """Turns the chunks of a watch into events, wherever they are cut."""
 
     def __init__(self) -> None:
         self._pending = bytearray()
@@ -110,6 +112,8 @@ class EventDecoder:
             lines[0] = bytes(self._pending) + lines[0]
             self._pending.clear()
         self._pending += rest
+        if len(self._pending) > _MAX_EVENT_BYTES:
+            raise ApiError(0, "BadResponse", "the API server sent a watch event that is too large")
         return [line for line in lines if line and not line.isspace()]
 
     @staticmethod

@@ -134,6 +134,13 @@ def test_watch_events_survive_any_chunking(rng):
         assert [decoder.event(line) for chunk in chunks for line in decoder.feed(chunk)] == events
 
 
+def test_watch_event_without_an_end_is_given_up():
+    decoder = wire.EventDecoder()
+    with pytest.raises(ApiError, match="too large"):
+        for _ in range(33):
+            decoder.feed(bytes(2**20))
+
+
 def test_damaged_answer_is_only_ever_an_api_error(rng):
     junk = [None, 1, "x", [], [1], {}, {"causes": 1}, {"causes": [1, {"field": []}]}]
     for _ in range(2000):

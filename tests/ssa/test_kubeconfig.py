@@ -100,6 +100,30 @@ async def test_each_kind_of_credential_authenticates(sandbox, connect, tmp_path)
             assert await whoami(client) == expected
 
 
+async def test_auth_provider_gives_its_token(sandbox, connect, namespace):
+    provider = {"name": "oidc", "config": {"id-token": sandbox.token_for(namespace, "default")}}
+    async with connect({"auth-provider": provider}) as client:
+        assert await whoami(client) == f"system:serviceaccount:{namespace}:default"
+
+
+async def test_proxy_url_is_asked_for_a_tunnel_and_never_sees_the_token(sandbox, connect):
+    asked = []
+
+    async def refuse(reader, writer):
+        asked.append((await reader.readuntil(b"\r\n\r\n")).decode())
+        writer.write(b"HTTP/1.1 407 Proxy Authentication Required\r\n\r\n")
+        writer.close()
+
+    async with await asyncio.start_server(refuse, "127.0.0.1", 0) as server:
+        url = f"http://me:{MARKER}@127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        async with connect({"token": sandbox.token}, **{"proxy-url": url}) as client:
+            with pytest.raises(ApiError, match=r"the proxy answered 407$") as refused:
+                await whoami(client)
+    assert asked[0].startswith(f"CONNECT {sandbox.server.removeprefix('https://')} ")
+    assert encoded(f"me:{MARKER}") in asked[0] and sandbox.token not in asked[0]
+    assert MARKER not in str(refused.value)
+
+
 async def test_every_impersonated_group_is_sent(sandbox, connect):
     async with connect({"token": sandbox.token, "as": "bob", "as-groups": ["a", "b"]}) as client:
         assert {"a", "b"} <= set((await client.create(REVIEW))["status"]["userInfo"]["groups"])

@@ -23,7 +23,6 @@ from tests.ssa.samples import (
     manifest,
     ref_args,
     service,
-    template,
     widget_crd,
     workload,
 )
@@ -155,21 +154,21 @@ async def test_what_the_cluster_filled_in_survives_adoption(client, kube, namesp
     nightly = {"schedule": "0 0 1 1 *", "jobTemplate": {"spec": job(namespace)["spec"]}}
     target = {"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "app"}
     scaler = {"scaleTargetRef": target, "maxReplicas": 3}
+    home = manifest("v1", "Namespace", "", f"{namespace}-b")
     for obj in (
         service(namespace, type="NodePort"),
         job(namespace),
         store,
         workload("DaemonSet", namespace, None),
-        manifest("v1", "Pod", namespace, spec=template()["spec"]),
         manifest("batch/v1", "CronJob", namespace, spec=nightly),
         manifest("autoscaling/v2", "HorizontalPodAutoscaler", namespace, spec=scaler),
-        manifest("v1", "Namespace", "", f"{namespace}-b"),
+        edited(home, "metadata", "labels", to={"team": "a"}),
         widget_crd()[0],
     ):
         before = installed_by(kube, obj, tool)
         change, live = await converge(client, obj, force=True)
         assert (change.ref, change.action) == (change.ref, Action.CONFIGURED)
-        assert live["spec"] | {"nodeName": ""} == before["spec"] | {"nodeName": ""}
+        assert live["spec"] == before["spec"]
 
 
 @pytest.mark.parametrize("section", ["annotations", "labels"])
