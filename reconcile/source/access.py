@@ -4,6 +4,7 @@ import base64
 from collections.abc import Mapping
 from dataclasses import astuple, dataclass
 from typing import Any
+from urllib.parse import quote
 
 from reconcile.reader import Reader
 from reconcile.source.credentials import (
@@ -120,7 +121,9 @@ def _proxy(secret: Object) -> str:
         _value(secret, key).decode(errors="replace") for key in ("address", "username", "password")
     )
     url = parse_url(address.strip(), f"the key `address` of {Ref.of(secret)}")
-    return str(url.copy_with(username=username, password=password) if username else url)
+    if username:
+        url = url.copy_with(username=quote(username, safe=""), password=quote(password, safe=""))
+    return str(url)
 
 
 async def _referenced_secret(

@@ -76,8 +76,20 @@ class Authenticator:
         return await self._flights.join(access.identity, lambda: self._log_in(access, challenge))
 
     async def _log_in(self, access: Access, challenge: httpx.Response) -> str:
-        schemes = parse_challenges(challenge.headers.get("WWW-Authenticate", ""))
         credential = await self._credential(access, challenge.url)
+        try:
+            return await self._present(access, credential, challenge)
+        except FetchError:
+            # What a helper gave earlier may have expired, and is forgotten once refused.
+            fresh = await self._credential(access, challenge.url)
+            if fresh == credential:
+                raise
+        return await self._present(access, fresh, challenge)
+
+    async def _present(
+        self, access: Access, credential: Credential | None, challenge: httpx.Response
+    ) -> str:
+        schemes = parse_challenges(challenge.headers.get("WWW-Authenticate", ""))
         if credential and credential.registry_token:
             grant = _bearer(credential.registry_token, _LONGEST_SECONDS)
         elif "bearer" in schemes:

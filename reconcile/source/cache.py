@@ -6,6 +6,7 @@ served its every byte, and a caller with any other origin downloads it again.
 
 import asyncio
 import errno
+import time
 from collections import Counter, OrderedDict
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
@@ -51,6 +52,7 @@ class Cache:
         self._size = 0
         self._users: Counter[str] = Counter()
         self._fills: Flights[_Entry] = Flights()
+        self._surveys: Flights[tuple[float, bool]] = Flights()
         self._unpacking = asyncio.Semaphore(2)
 
     async def start(self) -> None:
@@ -58,6 +60,7 @@ class Cache:
 
     async def aclose(self) -> None:
         await self._fills.aclose()
+        await self._surveys.aclose()
         self._entries.clear()
         self._size = 0
         await asyncio.to_thread(self._workspace.close)
@@ -144,11 +147,13 @@ class Cache:
 
     async def _intact(self, key: str, entry: _Entry) -> bool:
         """Whether the files are as they were unpacked. A damaged entry is dropped."""
-        if await asyncio.to_thread(survey, entry.files) == entry.survey:
-            return True
-        if self._entries.get(key) is entry:
+        asked, began, intact = time.monotonic(), float("-inf"), True
+        # Renders of one batch share a survey, but not one that began before they asked.
+        while intact and began < asked:
+            began, intact = await self._surveys.join(entry, lambda: _compare(entry))
+        if not intact and self._entries.get(key) is entry:
             await self._drop(key)
-        return False
+        return intact
 
     async def _require_intact(self, key: str, entry: _Entry) -> None:
         if not await self._intact(key, entry):
@@ -165,6 +170,10 @@ class Cache:
         entry = self._entries.pop(key)
         self._size -= entry.survey.disk_bytes
         await asyncio.shield(asyncio.to_thread(remove, entry.folder))
+
+
+async def _compare(entry: _Entry) -> tuple[float, bool]:
+    return time.monotonic(), await asyncio.to_thread(survey, entry.files) == entry.survey
 
 
 async def _to_its_end(work: Callable[[], Survey]) -> Survey:

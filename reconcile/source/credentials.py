@@ -30,10 +30,14 @@ _PROVIDERS = {
     "aws": (
         ("ecr-login",),
         r"public\.ecr\.aws|[0-9]{12}\.dkr[.-]ecr(-fips)?\.[a-z]{2,4}(-[a-z]+)+-[0-9]+\."
-        r"(amazonaws\.(com|com\.cn|eu)|on\.aws)",
+        r"(amazonaws\.(com|com\.cn|eu)|on\.aws|sc2s\.sgov\.gov|(c2s|csp\.hci)\.ic\.gov"
+        r"|cloud\.adc-e\.uk)",
     ),
-    "gcp": (("gcr", "gcloud"), r"([a-z0-9-]+\.)?gcr\.io|([a-z0-9-]+[.-])?docker\.pkg\.dev"),
-    "azure": (("acr-env",), r"[a-z0-9.-]+\.azurecr\.(io|cn|us)"),
+    "gcp": (
+        ("gcr", "gcloud"),
+        r"([a-z0-9-]+\.)?gcr\.io|([a-z0-9-]+[.-])?docker\.pkg\.dev|docker\.s3nsregistry\.fr",
+    ),
+    "azure": (("acr-env",), r"[a-z0-9.-]+\.azurecr\.(io|cn|de|us)"),
 }
 CLOUD_PROVIDERS = frozenset(_PROVIDERS)
 
@@ -126,9 +130,11 @@ class Ambient:
         await self._flights.aclose()
 
     async def find(self, repository: Repository, provider: str) -> Credential | None:
+        host = repository.host
+        # A tenant may set `provider`, which must not unlock what is meant for other hosts.
+        fallback = _provider_helper(provider, host) if provider else ""
         # Read each time, so that a mounted Secret can be rotated.
         config = await asyncio.to_thread(self._read_config)
-        host = repository.host
         helpers = config.get("credHelpers")
         for key, helper in helpers.items() if isinstance(helpers, dict) else ():
             if canonical_host(key.split("://")[-1].split("/")[0]) == host:
@@ -136,8 +142,8 @@ class Ambient:
         found = find_credential(config.get("auths"), repository, str(self.config_file))
         if found is None and config.get("credsStore"):
             found = await self._ask(str(config["credsStore"]), host)
-        if found is None and provider in _PROVIDERS:
-            found = await self._ask(_provider_helper(provider, host), host)
+        if found is None and fallback:
+            found = await self._ask(fallback, host)
         return found
 
     def forget(self, host: str) -> None:
@@ -168,10 +174,7 @@ class Ambient:
 def _provider_helper(provider: str, host: str) -> str:
     helpers, hosts = _PROVIDERS[provider]
     if not re.fullmatch(hosts, host) and not is_loopback(host.rsplit(":", 1)[0].strip("[]")):
-        raise FetchError(
-            f"{host} is not a registry of the provider {provider}; give a pull Secret, or have "
-            "the operator list the host under credHelpers in the controller's Docker config"
-        )
+        raise FetchError(f"{host} is not a registry of the provider {provider}; give a pull Secret")
     return next((h for h in helpers if shutil.which(f"docker-credential-{h}")), helpers[0])
 
 

@@ -94,9 +94,8 @@ class Http:
                     url = target
         except (httpx.TransportError, aiohttp.ClientError, aiohttp.http.HttpProcessingError) as exc:
             timed_out = isinstance(exc, httpx.TimeoutException)
-            raise UnreachableError(
-                f"{host_of(url)} {_describe(exc)}", timed_out=timed_out
-            ) from None
+            cause = _describe(exc, url.scheme == "https" and not route.certificate)
+            raise UnreachableError(f"{host_of(url)} {cause}", timed_out=timed_out) from None
         except TimeoutError:
             raise UnreachableError(
                 f"{host_of(url)} did not finish answering within {seconds:g}s", timed_out=True
@@ -245,7 +244,7 @@ def _tls_context(route: Route) -> ssl.SSLContext:
     return context
 
 
-def _describe(error: BaseException) -> str:
+def _describe(error: BaseException, may_want_certificate: bool) -> str:
     cause = error.__cause__ if isinstance(error, httpx.TransportError) else error
     match cause:
         case aiohttp.ClientConnectorCertificateError():
@@ -269,4 +268,6 @@ def _describe(error: BaseException) -> str:
             return "cannot be reached"
         case aiohttp.ClientPayloadError():
             return "cut the download short"
-    return "closed the connection without a complete HTTP answer"
+    # With TLS 1.3, this is all that is seen of a server that wants a client certificate.
+    hint = "; if it wants a client certificate, put tls.crt and tls.key in the certSecretRef"
+    return "closed the connection without a complete HTTP answer" + hint * may_want_certificate

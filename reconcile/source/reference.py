@@ -13,7 +13,7 @@ from reconcile.source.semver import Range, parse_range
 DOCKER_HUB = "index.docker.io"
 LATEST = "latest"
 
-_HOST = re.compile(r"(?:[a-z0-9_][a-z0-9_.-]*|\[[0-9a-f:]+\])(?::[0-9]{1,5})?")
+_HOST = re.compile(r"(?:(?:[a-z0-9_-]{1,63}+\.?)+|\[[0-9a-f:]+\])(?::(?P<port>[0-9]{1,5}))?")
 _PATH_PART = re.compile(r"[a-z0-9][a-z0-9._-]*")
 _TAG = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._-]{0,127}")
 _WILDCARD = re.compile(r"v?(?:[0-9]+\.){1,2}[xX](?:\.[xX])?(?:-[0-9A-Za-z.-]+)?")
@@ -67,7 +67,8 @@ def parse_repository(url: str) -> Repository:
     host = canonical_host(host)
     if ":" in path or "@" in path:
         raise FetchError("the URL may hold no tag or digest; use `version` or `digest`")
-    if len(name) > 512 or not _HOST.fullmatch(host):
+    address = _HOST.fullmatch(host) if len(name) <= 512 else None
+    if not address or not 0 < int(address["port"] or 443) < 65536:
         raise FetchError("the URL does not start with a registry's host name")
     if not all(_PATH_PART.fullmatch(part) for part in path.split("/")):
         raise FetchError("a repository's name has only lower-case letters, digits and . _ - /")

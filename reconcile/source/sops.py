@@ -42,12 +42,6 @@ class Decrypted:
     # The strings and numbers that were encrypted, as text.
     secrets: frozenset[str]
 
-    @property
-    def document(self) -> Any:
-        if len(self.documents) > 1:
-            raise DocumentError("an encrypted file must hold one document")
-        return self.documents[0].value
-
 
 def is_encrypted(data: bytes) -> bool:
     """Whether a UTF-8 file carries SOPS metadata of its own, not merely inside a value."""

@@ -36,11 +36,17 @@ def wants_verification(source: Object) -> bool:
 def is_outdated(source: Object) -> bool:
     """Whether the artifact may predate the spec, and so come from another URL."""
     generation = source["metadata"].get("generation")
-    return not any(
+    return is_behind(source) or not any(
         found.get("status") == "True" and found.get("observedGeneration", generation) == generation
         for type_ in ("Ready", "ArtifactInStorage")
         if (found := condition(source, type_))
     )
+
+
+def is_behind(source: Object) -> bool:
+    """Flux writes conditions first, and the artifact later together with `observedGeneration`."""
+    observed = (source.get("status") or {}).get("observedGeneration") or 0
+    return bool(0 < observed < source["metadata"].get("generation", 0))
 
 
 def quote(source: Object, type_: str) -> str:

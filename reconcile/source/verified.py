@@ -7,7 +7,7 @@ import asyncio
 import time
 from collections.abc import MutableMapping
 
-from api.flux import OCI_REPOSITORY, SOURCE_API_VERSION
+from api.flux import OCI_REPOSITORY, SOURCE_API_VERSION, Artifact
 from api.v1alpha1 import Bundle, names
 from reconcile.errors import RetryableError
 from reconcile.reader import Reader
@@ -16,6 +16,7 @@ from reconcile.source.errors import FetchError, fetching
 from reconcile.source.fetcher import Fetcher
 from reconcile.source.pin import Pin
 from reconcile.source.reference import Repository, Wanted, parse_module
+from reconcile.source.status import is_behind
 from ssa.client import Client
 from ssa.errors import UnknownKindError
 from ssa.objects import Object, Ref, condition, labels
@@ -40,13 +41,13 @@ class VerifiedSources:
         client: Client,
         reader: Reader,
         bundle: Bundle,
-        owned: MutableMapping[str, frozenset[str]] | None = None,
+        owned: MutableMapping[str, frozenset[str]],
     ) -> None:
         self._client = client
         self._reader = reader
         self._bundle = bundle
         self._uid = bundle.metadata.uid
-        self._owned = {} if owned is None else owned
+        self._owned = owned
         self._used: set[str] = set()
 
     async def pin(self, fetcher: Fetcher, url: str, version: str | None, digest: str | None) -> Pin:
@@ -169,4 +170,5 @@ def _is_owned(source: Object, uid: str) -> bool:
 def _has_verdict(source: Object) -> bool:
     ready = condition(source, "Ready") or {}
     current = ready.get("observedGeneration") == source["metadata"]["generation"]
-    return current and ready.get("status") in ("True", "False")
+    stored = Artifact.of(source) is not None and not is_behind(source)
+    return current and ready.get("status") in (("True", "False") if stored else ("False",))
