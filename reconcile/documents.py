@@ -8,7 +8,6 @@ import base64
 import binascii
 import codecs
 import difflib
-import json
 import math
 import re
 from collections.abc import Iterable, Iterator
@@ -16,6 +15,8 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 import yaml
+
+from reconcile import jsontext
 
 MAX_BYTES = 16 << 20
 MAX_DEPTH = 100
@@ -70,6 +71,8 @@ class Document:
     lines: dict[KeyPath, int] = field(default_factory=dict)
     # Where a key or value is an unquoted yes, no, on or off: text here, a boolean to kubectl.
     old_booleans: list[KeyPath] = field(default_factory=list)
+    # The top-level keys that have an anchor on or below them.
+    anchored: set[str | int] = field(default_factory=set)
 
     def line(self, path: KeyPath) -> int:
         """The line of the path, or of its nearest known parent."""
@@ -116,7 +119,7 @@ def locate_documents(
     # Files joined with `cat` carry a BOM at the start of each.
     text = re.sub(r"(?m)^\ufeff", "", text)
     is_json = _is_json(text, name)
-    events = _json_events(text) if is_json else yaml.parse(text, Loader=yaml.CSafeLoader)
+    events = jsontext.events(text) if is_json else yaml.parse(text, Loader=yaml.CSafeLoader)
     try:
         return list(_Builder(name, secret, spelt, iter(events)).documents())
     except yaml.MarkedYAMLError as exc:
@@ -154,44 +157,12 @@ def _is_json(text: str, name: str) -> bool:
     if not (required or text.lstrip().startswith(("{", "["))):
         return False
     try:
-        json.loads(text, parse_int=str, parse_constant=int)
-    except json.JSONDecodeError as exc:
-        problem = f"line {exc.lineno}: not valid JSON: {exc.msg.lower()} (column {exc.colno})"
-    except ValueError:
-        problem = "not valid JSON: it holds NaN or Infinity"
+        problem = jsontext.problem(text)
     except RecursionError:
         problem = f"nested deeper than the limit of {MAX_DEPTH} levels"
-    else:
-        return True
-    if required:
+    if problem and required:
         raise DocumentError(f"{name}: {problem}")
-    return False
-
-
-_JSON_TOKEN = re.compile(r'\n|[\[\]{}]|"(?:[^"\\]++|\\.)*+"|[^\s,:\[\]{}]+')
-
-
-def _json_events(text: str) -> Iterator[yaml.Event]:
-    """Valid JSON as YAML events; libyaml itself trips over surrogate pairs and long keys."""
-    mark: Any = yaml.Mark("", 0, 0, 0, None, 0)
-    yield yaml.DocumentStartEvent(mark)
-    for match in _JSON_TOKEN.finditer(text):
-        token = match[0]
-        if token == "\n":
-            mark = yaml.Mark("", 0, mark.line + 1, 0, None, 0)
-        elif token == "{":
-            yield yaml.MappingStartEvent(None, None, True, mark)
-        elif token == "[":
-            yield yaml.SequenceStartEvent(None, None, True, mark)
-        elif token in "]}":
-            yield yaml.CollectionEndEvent(mark)
-        elif token[0] == '"':
-            value = json.loads(token)
-            if re.search("[\ud800-\udfff]", value):
-                raise yaml.MarkedYAMLError(problem="half a surrogate pair", problem_mark=mark)
-            yield yaml.ScalarEvent(None, None, (False, True), value, mark, style='"')
-        else:
-            yield yaml.ScalarEvent(None, None, (True, False), token, mark)
+    return not problem
 
 
 class _Builder:
@@ -239,6 +210,7 @@ class _Builder:
             value = [self._node(item, (*path, i)) for i, item in enumerate(self._children())]
         if event.anchor:
             self._anchors[event.anchor] = value
+            self._document.anchored.update(path[:1])
         return value
 
     def _children(self) -> Iterator[Any]:

@@ -119,4 +119,5 @@ def _checkout(env: Mapping[str, str]) -> Path:
 def _confined(text: str, root: Path) -> Path:
     if "\0" in text or not Path(os.path.realpath(text)).is_relative_to(root):
         raise UserError(f"the path {text!r} leads out of the repository")
-    return Path(text)
+    # A bare dash would mean stdin.
+    return Path(text).absolute() if Path(text) == Path("-") else Path(text)

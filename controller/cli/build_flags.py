@@ -52,7 +52,11 @@ Name = Annotated[
 ]
 ValuesFiles = Annotated[
     list[Path] | None,
-    _option("--values", metavar="FILE", help="With DIR: values in CUE, YAML or JSON. Repeatable."),
+    _option(
+        "--values",
+        metavar="FILE",
+        help="With DIR: values in CUE, YAML or JSON. Repeatable; - reads stdin.",
+    ),
 ]
 Package = Annotated[
     str | None, _option("--package", metavar="NAME", help="With DIR: the CUE package, if not main.")

@@ -1,6 +1,7 @@
 """Sorts the files given with -f into Bundles, the objects they refer to, and Timoni's own files."""
 
 import base64
+import re
 import sys
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -22,6 +23,10 @@ from reconcile.reader import Reader
 from reconcile.validation import dotted, validate
 from ssa.objects import Object, Ref
 
+# Nothing, a bracket at the start, or a line that no CUE file has.
+_YAML_OR_JSON = re.compile(
+    r"""\A\s*(\Z|[{\[])|^(---|# |apiVersion:|kind:|[\w"'.-]+:[ \t]*(#\s.*)?$)""", re.MULTILINE
+)
 _MANIFEST_FIELDS = {"apiVersion", "kind", "metadata", "spec"}
 _METADATA_FIELDS = {
     *("name", "generateName", "namespace", "labels", "annotations", "finalizers"),
@@ -58,10 +63,11 @@ class Given:
     def add(self, path: Path, scratch: Path) -> None:
         """Read one file. Timoni files on stdin are saved in `scratch`."""
         if str(path) == "-":
-            path, name = _save_stdin(scratch), "stdin"
+            saved, data = read_stdin()
+            path, name = scratch / saved, "stdin"
+            path.write_bytes(data)
         else:
-            name = str(path)
-        data = path.read_bytes()
+            name, data = str(path), path.read_bytes()
         is_cue = path.suffix.lower() == ".cue"
         documents = [] if is_cue else locate_documents(data, name, spelt=True)
         manifests = [d for d in documents if not _is_timoni(d)]
@@ -134,13 +140,10 @@ def _warn_of_changes(document: Document, name: str, changed: dict[KeyPath, str])
             terminal.warning(f"{name}: line {document.line(path)}: {dotted(path)} {problem}")
 
 
-def _save_stdin(scratch: Path) -> Path:
+def read_stdin() -> tuple[str, bytes]:
+    """A file name that tells the format, and the content. As in Timoni, CUE is the default."""
     data = sys.stdin.buffer.read()
-    lines = [line for line in decode_text(data, "stdin").splitlines() if line.strip()]
-    is_cue = any(line.startswith(("//", "package ", "import ", "bundle: {")) for line in lines)
-    path = scratch / ("stdin.cue" if is_cue else "stdin.yaml")
-    path.write_bytes(data)
-    return path
+    return "stdin.yaml" if _YAML_OR_JSON.search(decode_text(data, "stdin")) else "stdin.cue", data
 
 
 def _is_timoni(document: Document) -> bool:

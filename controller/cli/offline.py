@@ -14,7 +14,7 @@ from api.v1alpha1 import Bundle, Registry
 from controller.cli import terminal
 from controller.cli.build_flags import DEFAULT_KUBE_VERSION, BuildFlags, pairs
 from controller.cli.errors import UserError
-from controller.cli.given import Given
+from controller.cli.given import Given, read_stdin
 from controller.cli.standins import local_sources
 from reconcile.documents import Document, decode_text, suggestion
 from reconcile.errors import ReconcileError
@@ -182,7 +182,8 @@ def _identities(path: Path | None) -> tuple[str, ...]:
 
 def _with_values(inputs: Inputs, flags: BuildFlags, overrides: Overrides) -> Inputs:
     """Add --values to the one instance of DIR."""
-    contents = [(str(path), path.read_bytes()) for path in flags.values or ()]
+    paths = flags.values or ()
+    contents = [read_stdin() if str(p) == "-" else (str(p), p.read_bytes()) for p in paths]
     files = [File(name, data, digest(data)) for name, data in contents]
     if flags.values_text:
         data = flags.values_text.encode()

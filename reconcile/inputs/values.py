@@ -8,7 +8,7 @@ from typing import Any
 
 from api.v1alpha1 import Instance, ValuesFrom
 from api.v1alpha1.names import Reason
-from reconcile.documents import DocumentError, decode_text, suggestion
+from reconcile.documents import Document, DocumentError, decode_text, suggestion
 from reconcile.errors import RetryableError, TerminalError
 from reconcile.inputs.cache import ContentCache
 from reconcile.inputs.files import DATA_SUFFIXES, File, looks_encrypted, read_data, read_file
@@ -22,6 +22,8 @@ from reconcile.valuepath import parse_path
 from ssa.objects import Object, Ref
 
 _DEFAULT_KEYS = ("values.cue", "values.yaml")
+# How keys start that are meant for editors or as notes, such as $schema.
+_ASIDES = ("$", "_", ".", "x-")
 _IMAGE_API = "image.toolkit.fluxcd.io/v1"
 
 
@@ -187,10 +189,7 @@ def file_values(
     documents, decrypted = read_data(file, identities, secret=secret)
     found = []
     for index, document in enumerate(documents):
-        content = document.value
-        if isinstance(content, dict) and list(content) == ["values"]:
-            inner = content["values"]
-            content = inner or {} if inner is None or isinstance(inner, dict) else content
+        content = _unwrapped(document)
         if not isinstance(content, dict):
             raise DocumentError(
                 f"{file.name}: line {document.line(())}: values must be a mapping of names to "
@@ -201,6 +200,17 @@ def file_values(
         layer = ValuesLayer(file.name, content, hidden)
         found.append(Values(layer, digest(file.digest, index, hidden), secrets))
     return found
+
+
+def _unwrapped(document: Document) -> Any:
+    """What is under `values`, unless other keys show that to be one value among several."""
+    content = document.value
+    if not isinstance(content, dict) or not isinstance(content.get("values", ""), dict | None):
+        return content
+    others = content.keys() - {"values"} - document.anchored
+    if all(key.startswith(_ASIDES) for key in others):
+        return content["values"] or {}
+    return content
 
 
 def _cue_values(file: File, secret: bool) -> list[Values]:

@@ -11,7 +11,7 @@ from api.v1alpha1.names import Reason
 from reconcile.documents import suggestion
 from reconcile.errors import ReconcileError, TerminalError
 from reconcile.inputs.files import locate, root_of
-from reconcile.inputs.model import Inputs, InstanceInputs, digest
+from reconcile.inputs.model import Inputs, InstanceInputs
 from reconcile.masking import Masker
 from reconcile.render.module import ModuleOutput, ModuleRenderer, ModuleRequest
 from reconcile.render.patches import apply_patches
@@ -21,8 +21,8 @@ from ssa.objects import Object
 
 DEVELOPMENT_VERSION = "0.0.0-devel"
 
-# Instances of one Bundle in flight, so that a large Bundle does not queue ahead of all others.
-_PARALLEL = 4
+# Instances of one Bundle in flight: enough to fill the renderer's batches.
+_PARALLEL = 40
 _SEMVER = re.compile(r"v?\d+\.\d+\.\d+([-+][\w.+-]+)?")
 
 
@@ -125,7 +125,8 @@ async def _render_module(
         ModuleRequest(
             directory=directory,
             root=root,
-            key=digest(artifact.pin.key, str(directory.relative_to(root))),
+            # Not the pin's key, which names the source: Bundles of one module share their work.
+            key=artifact.pin.key if artifact.root else artifact.pin.digest,
             name=instance.name,
             namespace=instance.namespace,
             package=instance.package,

@@ -195,3 +195,20 @@ def test_garbage_gives_documents_or_a_document_error():
         except DocumentError:
             refused += 1
     assert 0 < refused < 3000
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ('{"a": 1,\n}', "comma after the last item"),
+        ('{"a": [1, ]}', "comma after the last item"),
+        ('{"a": ",]",\n"b": }', "line 2: not valid JSON: expecting value"),
+        ('{\n// note\n"a": 1}', "line 2: not valid JSON: JSON has no comments"),
+        ("```json\n{}\n```", "Markdown fence"),
+        ("{'a': 1}", "double quotes"),
+        ('{"a": "NaN",\n"b": -Infinity}', "line 2: not valid JSON: it has no NaN"),
+    ],
+)
+def test_a_common_mistake_in_json_is_named(text, expected):
+    with pytest.raises(DocumentError, match=expected):
+        load_documents(text.encode(), "f.json")

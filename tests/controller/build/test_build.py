@@ -116,6 +116,22 @@ def test_what_kubectl_or_the_api_server_would_change_is_reported(run):
     assert re.findall(r"values\.(\w+) is", result.stderr) == ["replicas", "tag", "big", "y"]
 
 
+@pytest.mark.parametrize(
+    ("flags", "text"),
+    [
+        ("-f b/a.cue -f -", '_secrets: {\n\tword: "on"\n}\n'),
+        ("-f b/a.cue -f -", 'bundle: instances: web: values: a: "on"'),
+        ("-f b/a.cue -f -", "bundle:\n  instances:\n    web: {values: {a: on}}\n"),
+        ("echo --values -", 'values: a: "o" + "n"'),
+        ("echo --values -", "values:\n  a: on\n"),
+        ("echo --values -", '{"a": "on"}'),
+    ],
+)
+def test_stdin_may_be_cue_yaml_or_json(run, flags, text):
+    bundle = echo.bundle_file("a: _secrets.word", more='_secrets: word: *"off" | string')
+    assert objects(run(flags, {"b/a.cue": bundle}, stdin=text))[0]["spec"]["a"] == "on"
+
+
 def test_links_may_lead_as_far_as_the_git_repository(run, tmp_path):
     (tmp_path / "echo/timoni.cue").rename(tmp_path / "shared.cue")
     (tmp_path / "echo/timoni.cue").symlink_to("../shared.cue")

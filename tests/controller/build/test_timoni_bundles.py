@@ -16,13 +16,12 @@ import pytest
 
 from reconcile.documents import load_documents
 from reconcile.render.literal import to_cue
-from tests.controller.build.building import objects
 from tests.reconcile.inputs import echo
 from tests.reconcile.render.rendering import random_values, scattered
 
 pytestmark = pytest.mark.skipif(not shutil.which("timoni"), reason="timoni is not on PATH")
 
-VARIABLES = {"S": 'a"\\(b)\n\tc\n', "N": "2Mi", "F": "1.10", "B": "true"}
+VARIABLES = {"S": 'a"\\(b)\n\tc\n', "N": "2Mi", "F": "1.10", "B": "true", "URL": "file://../echo"}
 BUNDLES = {
     "attributes": {
         "b/a.cue": echo.bundle_file(
@@ -46,6 +45,31 @@ BUNDLES = {
         "c.json": '{"bundle": {"instances": {"web": {"values": '
         '{"a": null, "_b": "\\ud83d\\ude80"}}}}}',
     },
+    "imports": {
+        "cue.mod/module.cue": 'module: "example.com/fleet"\nlanguage: version: "v0.9.0"\n',
+        "lib/lib.cue": "package lib\n#Size: {z: *1 | int, cpu: string, a?: int}",
+        "b/a.cue": 'import (\n"encoding/yaml"\n"example.com/fleet/lib"\n)\n'
+        + echo.bundle_file('size: lib.#Size & {cpu: "1"}\nfile: yaml.Marshal(size)'),
+    },
+    "hidden-secrets": {
+        "b/a.cue": echo.bundle_file(
+            'url: "tcp://:\\(_secrets.word)@db/\\(namespace)"', more="_secrets: word: string"
+        ),
+        "b/b.cue": '_secrets: word: "p"\nbundle: instances: [string]: values: shared: true',
+    },
+    "url-from-a-variable": {
+        "b/a.cue": echo.bundle_file().replace(
+            '"file://../echo"', '"oci://unused.invalid/a" @timoni(runtime:string:URL)'
+        )
+    },
+    "instance-order": {
+        f"b/{file}.cue": "".join(
+            f'bundle: instances: "{name}": {{module: url: "file://../echo", namespace: "a"}}\n'
+            for name in names
+        )
+        + 'bundle: {apiVersion: "v1alpha1", name: "shop"}'
+        for file, names in {"z": ["m", "z", "b"], "a": ["x", "a.b"], "k": ["z", "c"]}.items()
+    },
     "folders": {
         "b/a.cue": echo.bundle_file(),
         "c.cue": """
@@ -62,23 +86,34 @@ BUNDLES = {
 }
 
 
-def timoni_bundle_build(files, variables: dict, home: Path) -> list | str:
-    """Timoni's objects, or its error."""
+def timoni_bundle_build(files, variables: dict, home: Path) -> list[str] | str:
+    """Timoni's output for comparison, or its error."""
     command = [shutil.which("timoni"), "bundle", "build", "--runtime-from-env"]
     command += ["--registry-insecure", "--kubeconfig", home / "none", *(f"-f={f}" for f in files)]
     done = subprocess.run(command, capture_output=True, env={"HOME": str(home), **variables})
-    return done.stderr.decode() if done.returncode else load_documents(done.stdout, "timoni")
+    if done.returncode:
+        return done.stderr.decode()
+    parts = re.split(rb"(?m)^# Instance: (\S+)$", done.stdout)[1:]
+    pairs = zip(parts[::2], parts[1::2], strict=True)
+    return as_lines((name.decode(), load_documents(text, "timoni")) for name, text in pairs)
 
 
-def our_build(run, files, variables: dict):
+def our_build(run, files, variables: dict) -> list[str] | str:
     flags = [f"--runtime-var={name}={value}" for name, value in variables.items()]
-    return run("--registry-insecure", more=[*flags, *(f"--file={file}" for file in files)])
+    result = run("--registry-insecure -o json", more=[*flags, *(f"--file={f}" for f in files)])
+    return result.error or as_lines(
+        (instance["name"], [obj for stage in instance["stages"] for obj in stage["objects"]])
+        for instance in json.loads(result.stdout_bytes)["instances"]
+    )
 
 
-def as_lines(found: list) -> list[str]:
-    """As text, so that 1, 1.0 and true differ. Timoni prints by kind, and we print by stage."""
-    texts = sorted(json.dumps(obj, sort_keys=True, indent=1) for obj in found)
-    return "\n".join(texts).splitlines()
+def as_lines(instances) -> list[str]:
+    """As text, so that 1, 1.0 and true differ. Timoni sorts an instance's objects by kind."""
+    lines = []
+    for name, found in instances:
+        texts = sorted(json.dumps(obj, sort_keys=True, indent=1) for obj in found)
+        lines += [f"instance {name}", *"\n".join(texts).splitlines()]
+    return lines
 
 
 @pytest.mark.parametrize("case", BUNDLES)
@@ -87,8 +122,7 @@ def test_bundle_files_give_timonis_objects(run, case, tmp_path):
     files = [name for name in BUNDLES[case] if not name.startswith(("cue.mod/", "lib/"))]
     theirs = timoni_bundle_build(files, VARIABLES, tmp_path)
     assert isinstance(theirs, list), theirs
-    ours = objects(our_build(run, files, VARIABLES))
-    assert as_lines(ours) == as_lines(theirs)
+    assert our_build(run, files, VARIABLES) == theirs
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("TIMONI_MERGE_CASES", "5"))))
@@ -103,9 +137,9 @@ def test_values_spread_over_declarations_keep_timonis_key_order(run, seed, tmp_p
     echo.write(tmp_path, files | {"echo/values.cue": f"package main\nvalues: {to_cue(defaults)}"})
     theirs, ours = timoni_bundle_build(files, {}, tmp_path), our_build(run, files, {})
     if isinstance(theirs, str):
-        assert ours.error, f"only timoni fails: {theirs}"
+        assert isinstance(ours, str), f"only timoni fails: {theirs}"
     else:
-        assert as_lines(objects(ours)) == as_lines(theirs)
+        assert ours == theirs
 
 
 FOUND_IN = Path(os.environ.get("TIMONI_MODULES_DIR") or os.devnull)
@@ -172,6 +206,6 @@ def test_found_bundle_gives_timonis_objects(run, pushed, name, tmp_path):
     echo.write(tmp_path, files)
     theirs, ours = timoni_bundle_build(files, variables, tmp_path), our_build(run, files, variables)
     if isinstance(theirs, str):
-        assert ours.error, f"only timoni fails: {theirs}"
-        pytest.skip(f"both refuse it: {ours.error[:200]}")
-    assert as_lines(objects(ours)) == as_lines(theirs)
+        assert isinstance(ours, str), f"only timoni fails: {theirs}"
+        pytest.skip(f"both refuse it: {ours[:200]}")
+    assert ours == theirs

@@ -2,10 +2,13 @@ import base64
 import subprocess
 
 import pyrage
+import pytest
 
 from api.v1alpha1.names import Reason
 from hack.tools import program
 from reconcile.errors import RetryableError
+from reconcile.inputs.files import File
+from reconcile.inputs.values import file_values
 from ssa.objects import Ref
 from tests.reconcile.inputs import echo
 
@@ -167,6 +170,8 @@ async def test_encrypted_files_open_only_with_the_bundles_own_key(world):
     assert await world.values(from_files) == {"key": "third-marker"}
     assert "third-marker" in (await world.render(from_files)).secrets
     await world.failure(world.bundle(instance), "set spec.decryption")
+    verbatim = sources(file("token.txt", targetPath="token"))
+    await world.failure(world.bundle(verbatim), "set spec.decryption")
     await world.failure(world.bundle(instance, decryption=wrong), "v.yaml")
     await world.failure(world.bundle(files=["b/b.cue", "b/s.json"], decryption=wrong), "s.json")
 
@@ -187,3 +192,19 @@ async def test_no_reference_leaves_the_namespace_when_that_is_disabled(world):
         assert (await world.failure(bundle, "in namespace other")).reason is Reason.ACCESS_DENIED
     own = foreign | {"namespace": world.namespace}
     assert await world.values(world.bundle({"module": {"sourceRef": own, "path": "echo"}})) == {}
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("values:", {}),
+        ("values: [1]", {"values": [1]}),
+        ("base: {small: &small {cpu: 1}}\nvalues: {a: *small}", {"a": {"cpu": 1}}),
+        ('{"$schema": "s.json", "values": {"a": 1}}', {"a": 1}),
+        ("chart: x\nvalues: {a: 1}", {"chart": "x", "values": {"a": 1}}),
+        ("a: &a 1\nb: *a", {"a": 1, "b": 1}),
+    ],
+)
+def test_values_is_a_wrapper_unless_it_stands_beside_other_values(text, expected):
+    [found] = file_values(File("v.yaml", text.encode(), ""))
+    assert found.layer.content == expected
