@@ -13,7 +13,7 @@ from typing import Generic, TypeVar
 
 from cachetools import LRUCache
 
-from reconcile.render.cue import Cue, Slot
+from reconcile.render.cue import Cue, CueLimitError, Slot
 
 J = TypeVar("J")
 R = TypeVar("R")
@@ -22,6 +22,7 @@ MAX_BATCH = 20
 # Memory grows with the work in a process. A heavy module gains little, and runs alone.
 _BATCH_CPU_SECONDS = 2.0
 _HEAVY_CPU_SECONDS = 0.4
+_SLOW_CPU_SECONDS = 5.0
 
 
 class BatchFailedError(Exception):
@@ -63,14 +64,22 @@ class Batcher(Generic[J, R]):
         self._runners: set[asyncio.Task[None]] = set()
         self._busy = 0
         self._largest = MAX_BATCH
-        # Until one job has shown what the module costs, each runs alone.
-        self._cost = _BATCH_CPU_SECONDS
+        # CPU seconds for each job. Until one has shown it, the module gets one slot and no batch.
+        self._cost: float | None = None
         # Jobs whose last run failed, lest each retry spoil a batch.
         self._failing: LRUCache[Hashable, bool] = LRUCache(1024)
+        # Jobs whose last run was slow or met a limit, lest their retries fill every slot.
+        self._slow: LRUCache[Hashable, bool] = LRUCache(1024)
 
     async def submit(self, job: J, identity: Hashable) -> R:
+        if identity in self._slow:
+            async with self._cue.slow_lane:
+                return await self._queue(job, identity, alone=True)
+        return await self._queue(job, identity, alone=identity in self._failing)
+
+    async def _queue(self, job: J, identity: Hashable, *, alone: bool) -> R:
         future: asyncio.Future[R] = asyncio.get_running_loop().create_future()
-        entry = _Entry(job, identity, identity in self._failing, future)
+        entry = _Entry(job, identity, alone, future)
         self._waiting.append(entry)
         self._staff()
         try:
@@ -83,12 +92,13 @@ class Batcher(Generic[J, R]):
             raise
 
     def _staff(self) -> None:
-        while len(self._runners) < min(self._cue.concurrency, len(self._waiting) + self._busy):
+        slots = 1 if self._cost is None else self._cue.concurrency
+        while len(self._runners) < min(slots, len(self._waiting) + self._busy):
             self._runners.add(asyncio.create_task(self._serve()))
 
     @property
     def _size(self) -> int:
-        if self._several is None or self._cost > _HEAVY_CPU_SECONDS:
+        if self._several is None or self._cost is None or self._cost > _HEAVY_CPU_SECONDS:
             return 1
         return min(self._largest, int(_BATCH_CPU_SECONDS / max(self._cost, 0.001)))
 
@@ -126,29 +136,45 @@ class Batcher(Generic[J, R]):
 
     async def _execute(self, entries: list[_Entry[J, R]]) -> None:
         try:
-            results = await self._cue.work(lambda slot: self._work(slot, entries))
+            results, seconds = await self._cue.work(lambda slot: self._work(slot, entries))
         except Exception as exc:
             self._fail(entries, exc)
             return
+        self._learn(entries, seconds)
         for entry, result in zip(entries, results, strict=True):
-            self._failing.pop(entry.identity, None)
-            if entry.blamed:
-                entry.blamed.discard(entry)
-                if not entry.blamed:  # none was at fault, so the batch itself was
-                    self._largest = max(1, self._largest // 2)
             with contextlib.suppress(asyncio.InvalidStateError):
                 entry.result.set_result(result)
+        self._staff()
 
-    def _work(self, slot: Slot, entries: list[_Entry[J, R]]) -> list[R]:
+    def _work(self, slot: Slot, entries: list[_Entry[J, R]]) -> tuple[list[R], float]:
         if self._several is not None and len(entries) > 1:
-            return self._several(slot, [entry.job for entry in entries])
-        result = self._one(slot, entries[0].job)
-        self._cost = slot.last_cpu_seconds
-        return [result]
+            results = self._several(slot, [entry.job for entry in entries])
+        else:
+            results = [self._one(slot, entries[0].job)]
+        return results, slot.last_cpu_seconds
+
+    def _learn(self, entries: list[_Entry[J, R]], seconds: float) -> None:
+        """Draw the lessons of a run that succeeded."""
+        first = entries[0]
+        if len(entries) > 1:
+            self._largest = min(MAX_BATCH, self._largest + 1)
+        elif seconds > _SLOW_CPU_SECONDS:
+            self._failing.pop(first.identity, None)
+            self._slow[first.identity] = True
+            return
+        self._cost = seconds / len(entries)
+        for entry in entries:
+            self._failing.pop(entry.identity, None)
+            self._slow.pop(entry.identity, None)
+        if first.blamed:
+            first.blamed.discard(first)
+            if not first.blamed:  # none was at fault, so the batch itself was
+                self._largest = max(1, self._largest // 2)
 
     def _fail(self, entries: list[_Entry[J, R]], error: Exception) -> None:
         if len(entries) == 1:
-            self._failing[entries[0].identity] = True
+            marks = self._slow if isinstance(error, CueLimitError) else self._failing
+            marks[entries[0].identity] = True
             with contextlib.suppress(asyncio.InvalidStateError):
                 entries[0].result.set_exception(error)
             return

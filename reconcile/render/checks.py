@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from typing import Any
 
 import orjson
 
@@ -18,12 +19,17 @@ from ssa.health import Health, State
 from ssa.objects import Object
 
 _HEADER = "// covers: "
+_BOTTOM = "_|_ // "
 _VERDICTS = (
     ("inProgress", State.IN_PROGRESS),
     ("failed", State.FAILED),
     ("current", State.CURRENT),
 )
-_BOUND = re.compile(r"([\w$#]+)\s*(?:[?!]?:|=(?![=~]))|\bfor\s+([\w$]+)(?:\s*,\s*([\w$]+))?")
+# Each one costs a pass over its file.
+_MAX_DECLARATIONS = 50
+_BOUND = re.compile(
+    r"(?<![\w$#])([\w$#]++)\s*+(?:[?!]?:|=(?![=~]))|\bfor\s+([\w$]+)(?:\s*,\s*([\w$]+))?"
+)
 _REFERENCE = re.compile(r"(?<![\w$#.])([\w$#]++)(?![?!]?:)")
 
 
@@ -41,6 +47,8 @@ def same_for_all_instances(sources: Iterable[str]) -> bool:
     declared = False
     for code in map(code_only, sources):
         if re.search(r"\btimoni:(?!\s*(?:\{|[\w$]+:))", code):
+            return False
+        if code.count("healthChecks") > _MAX_DECLARATIONS:
             return False
         while found := re.search(r"\bhealthChecks\b", code):
             start, end = found.start(), expression_end(code, found.start())
@@ -101,15 +109,27 @@ def _read_header(health_checks: str) -> tuple[dict[tuple[str, str], str], bytes]
     return {(group, kind): name for name, group, kind in targets}, digest
 
 
+def _open(data: Any) -> str:
+    """In a definition a struct is closed, and a field that it lacks an error instead of unknown."""
+    if isinstance(data, dict):
+        return (
+            "{" + "".join(f"{quote(key)}: {_open(item)}, " for key, item in data.items()) + "...}"
+        )
+    return "[" + ", ".join(map(_open, data)) + "]" if isinstance(data, list) else to_cue(data)
+
+
 def _evaluate(slot: Slot, health_checks: str, name: str, content: bytes) -> Health:
     source = (
         f"{health_checks}\n"
-        f"ControllerCheck={quote(name)}: #object: {to_cue(orjson.loads(content))}\n"
+        f"ControllerCheck={quote(name)}: #object: {_open(orjson.loads(content))}\n"
         "_controllerCheck: ControllerCheck\n"
     )
     try:
         output = slot.run(["eval", "checks.cue", "-e", "_controllerCheck"], {"checks.cue": source})
-        check = printed.parse(output.decode())
+        text = output.decode(errors="replace")
+        if text.startswith(_BOTTOM):  # cue prints some errors as if they were the value
+            raise CueError(text.removeprefix(_BOTTOM))
+        check = printed.parse(text)
     except CueLimitError:
         raise
     except CueError as exc:
@@ -123,4 +143,6 @@ def _evaluate(slot: Slot, health_checks: str, name: str, content: bytes) -> Heal
     for expression, state in _VERDICTS:
         if check.get(expression) is True:
             return Health(state, f"health check {name}: {expression} is true")
+    if "current" not in check:
+        return Health(State.IN_PROGRESS, f"health check {name} lacks the expression current")
     return Health(State.IN_PROGRESS, f"health check {name}: current is not true yet")

@@ -19,6 +19,8 @@ __all__ = ["Cue", "CueError", "CueLimitError", "Limits", "Slot"]
 
 T = TypeVar("T")
 
+# With this file, cue 0.17 takes dependencies from any folder of the machine.
+LOCAL_MODULE_FILE = "cue.mod/local-module.cue"
 # All that cue inherits, and only when it has a registry to reach.
 _NETWORK_VARIABLES = (
     "HTTP_PROXY",
@@ -51,6 +53,7 @@ class Slot:
     def __init__(self, cue: "Cue") -> None:
         self._cue = cue
         self.scratch = cue.scratch
+        self.limits = cue.limits
         self.stop = threading.Event()
         self.last_cpu_seconds = 0.0
 
@@ -59,7 +62,7 @@ class Slot:
         if self.stop.is_set():
             raise CueLimitError("cue was cancelled")
         result = run_child(
-            [str(cue.program), *args], folder, cue.environment(), cue.limits, self.stop
+            [str(cue.program), *args], folder, cue.environment(), self.limits, self.stop
         )
         self.last_cpu_seconds = result.cpu_seconds
         return _output(result, folder)
@@ -69,7 +72,14 @@ class Slot:
             write_files(folder, files)
             # Without one, cue would take a cue.mod from the folders above.
             (folder / "cue.mod").mkdir(exist_ok=True)
-            return self.run_in(folder, args)
+            (folder / LOCAL_MODULE_FILE).unlink(missing_ok=True)
+            try:
+                return self.run_in(folder, args)
+            except CueError:
+                # Not the files' fault, so no caller may remember it as theirs.
+                if not all((folder / name).exists() for name in files.keys() - {LOCAL_MODULE_FILE}):
+                    raise CueLimitError("the work directory was emptied while cue ran") from None
+                raise
 
 
 class Cue:
@@ -90,6 +100,8 @@ class Cue:
         self.limits = limits
         self.scratch = Scratch(work_dir)
         self._slots = asyncio.Semaphore(concurrency)
+        # Taken before a slot by work that is known to be slow, so that one slot stays free of it.
+        self.slow_lane = asyncio.Semaphore(max(1, concurrency - 1))
         self._threads = ThreadPoolExecutor(concurrency, thread_name_prefix="cue")
         self._version = ""
         self._version_lock = asyncio.Lock()

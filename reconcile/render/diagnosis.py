@@ -10,17 +10,23 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from reconcile.documents import suggestion
 from reconcile.render.scan import code_only
 from reconcile.render.values import Loaded, ValuePath, leaves, origin_of, show_path, texts
 
 MASK = "***"
 _MAX_ERRORS = 3
+_MAX_READ = 200
 _MAX_LINE = 300
 _POSITION = re.compile(r"\s+(?:\./)?(\S+\.cue):(\d+):\d+")
 _WORD = re.compile(r"\w+")
+_LABEL = re.compile(r"(?<![\w$#])([A-Za-z]\w*+)[?!]?:")
 _LITERAL = r'"(?:\\.|[^"\\])*"'
-_PIECE = re.compile(rf"""{_LITERAL}|'(?:\\.|[^'\\])*'|["'].*|[\w+@$%^~`\\;]+|[^ -~]+""")
+_PIECE = re.compile(
+    rf"""{_LITERAL}|'(?:\\.|[^'\\])*'|["'].*|(?:[\w+@$%^`\\;]|(?<![=!])~)+|[^ -~]+"""
+)
 _PATH = re.compile(rf"(?:[\w#$]+|{_LITERAL})(?:\.(?:[\w#$]+|{_LITERAL}))*(?=: )")
+_SHOWN_PATH = re.compile(rf'(?:[^\s"]|{_LITERAL})+?(?=: )')
 _CUE_WORDS = frozenset(
     _WORD.findall(
         """a allowed an and ambiguous argument arguments as at be bool bound but by bytes call can
@@ -47,12 +53,23 @@ def read_vocabulary(tree: Path) -> Vocabulary:
     words: set[str] = set()
     literals: set[str] = set()
     for path in tree.rglob("*.cue"):
-        if path.is_file() and path.stat().st_size < 1 << 20:
+        if _is_small_file(path):
             source = path.read_text(errors="replace")
             code = code_only(source)
             words.update(_WORD.findall(code))
             literals.update(source[m.start() : m.end()] for m in re.finditer('"{2,200}', code))
     return Vocabulary(frozenset(words), frozenset(literals))
+
+
+def read_labels(tree: Path) -> frozenset[str]:
+    """The names of the fields in a module's own code. Blocking."""
+    own = (p for p in tree.rglob("*.cue") if "cue.mod" not in p.relative_to(tree).parts)
+    sources = (p.read_text(errors="replace") for p in own if _is_small_file(p))
+    return frozenset(name for s in sources for name in _LABEL.findall(code_only(s)))
+
+
+def _is_small_file(path: Path) -> bool:
+    return path.is_file() and path.stat().st_size < 1 << 20
 
 
 class Redactor:
@@ -109,9 +126,11 @@ class ValuesMap:
     paths: Sequence[ValuePath]
     layers: Sequence[Loaded]
 
-    def blame(self, file: str, line: int) -> ValuePath | None:
-        index = line - self.first_line
-        return self.paths[index] if file == self.file and 0 <= index < len(self.paths) else None
+    def blame(self, positions: Iterable[tuple[str, int]]) -> ValuePath | None:
+        """The innermost value among the positions."""
+        indexes = [line - self.first_line for file, line in positions if file == self.file]
+        paths = [self.paths[index] for index in indexes if 0 <= index < len(self.paths)]
+        return max(paths, key=len, default=None) or None
 
 
 @dataclass(slots=True)
@@ -121,20 +140,48 @@ class _Error:
 
 
 def summarize(
-    stderr: str, values: ValuesMap | None = None, redact: Callable[[str], str] | None = None
+    stderr: str,
+    values: ValuesMap | None = None,
+    redact: Callable[[str], str] | None = None,
+    labels: frozenset[str] = frozenset(),
 ) -> str:
-    """The first few of cue's errors, on one line."""
-    errors = _split(stderr)
+    """The first few of cue's errors, on one line. `labels` are offered for a misspelt field."""
+    errors = _split(stderr)[:_MAX_READ]
     # "2 errors in empty disjunction" only announces the ones that follow.
     errors = [e for e in errors if not e.text.endswith("in empty disjunction")] or errors
-    shown: dict[str, None] = {}
+    # cue repeats a wrong value's error for each field that it reaches.
+    of_values: dict[str, dict[str, None]] = {}
+    others: dict[str, str] = {}
     for error in errors:
-        if len(shown) == _MAX_ERRORS:
-            return "; ".join(shown) + "; and more"
         text = redact(error.text[:5000]) if redact else error.text
-        text = text if len(text) <= _MAX_LINE else text[:_MAX_LINE] + "…"
-        shown[text + _where(error, values, redact)] = None
-    return "; ".join(shown) or "cue failed without a message"
+        field_path, cause = _cut(text.replace("invalid interpolation: ", ""))
+        path = values.blame(error.positions) if values else None
+        if values is None or path is None:
+            where = _position(error, values, redact)
+            others.setdefault(cause + where, ": ".join(filter(None, (field_path, cause))) + where)
+            continue
+        value = f"{show_path(path)} from {origin_of(values.layers, path)}"
+        if field_path.rstrip('"').endswith(str(path[-1])):
+            if cause == "field not allowed":
+                cause += suggestion(str(path[-1]), labels - {path[-1]})
+            of_values.setdefault(value, {})[cause] = None
+        else:
+            others.setdefault(f"{cause} ({value})", f"{field_path}: {cause} ({value})")
+    parts = [f"{value}: {_first_few(list(causes), ', ')}" for value, causes in of_values.items()]
+    # What else fails beside a wrong value is nearly always its consequence.
+    return _first_few(parts or list(others.values()), "; ") or "cue failed without a message"
+
+
+def _cut(text: str) -> tuple[str, str]:
+    """An error's path, if it has one, and its cause."""
+    path = _SHOWN_PATH.match(text[:5000])
+    cause = text[path.end() + 2 :] if path else text
+    cause = cause if len(cause) <= _MAX_LINE else cause[:_MAX_LINE] + "…"
+    return (path[0][:_MAX_LINE] if path else ""), cause
+
+
+def _first_few(parts: list[str], separator: str) -> str:
+    return separator.join(parts[:_MAX_ERRORS] + ["and more"] * (len(parts) > _MAX_ERRORS))
 
 
 def _split(stderr: str) -> list[_Error]:
@@ -149,12 +196,7 @@ def _split(stderr: str) -> list[_Error]:
     return errors
 
 
-def _where(error: _Error, values: ValuesMap | None, redact: Callable[[str], str] | None) -> str:
-    if values:
-        blamed = [p for position in error.positions if (p := values.blame(*position))]
-        if blamed:
-            path = max(blamed, key=len)
-            return f" ({show_path(path)} from {origin_of(values.layers, path)})"
+def _position(error: _Error, values: ValuesMap | None, redact: Callable[[str], str] | None) -> str:
     positions = [
         (file, line)
         for file, line in error.positions

@@ -1,8 +1,9 @@
 """Run cue on a prepared package and read the result. Blocking: called with a cue slot."""
 
 import re
+import secrets
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from reconcile.render import printed
@@ -23,8 +24,8 @@ from reconcile.rendered import Stage
 CheckTarget = tuple[str, str, str]
 
 _UNKNOWN_TAG = re.compile(r'no tag for "([^"]+)"')
-# Names a copy's folder and ends its tags' keys, so it must be an identifier.
-_COPY = "timoniInstance"
+# A batch should take two seconds. One slow instance must not hold the others for a whole limit.
+_BATCH_CPU_LIMIT = 6
 
 
 class WorkspaceLostError(Exception):
@@ -66,10 +67,14 @@ def evaluate_one(package: Package, slot: Slot, job: Job) -> Evaluated:
 def evaluate_several(package: Package, slot: Slot, jobs: Sequence[Job]) -> list[Evaluated]:
     """One process for all, each in its own copy of the package. No error text is passed on."""
     args = ["eval", "--concrete", *_expressions(EXPRESSIONS)]
+    slot.limits = replace(slot.limits, cpu_seconds=min(slot.limits.cpu_seconds, _BATCH_CPU_LIMIT))
+    # A label names a copy's folder and ends its tags' keys. Since no module and no value can
+    # guess it, none can import another instance's copy or claim its tags.
+    prefix = f"i{secrets.token_hex(8)}n"
     with slot.scratch.folder() as run:
         package.lay_out(run, {}, without=package.files)
         for index, job in enumerate(jobs):
-            label = f"{_COPY}{index}"
+            label = f"{prefix}{index}"
             package.lay_out_copy(run, label, job.files)
             tags = _tags(package, job)
             args += [f"./{label}:{package.name}"]
@@ -77,7 +82,7 @@ def evaluate_several(package: Package, slot: Slot, jobs: Sequence[Job]) -> list[
         try:
             output = _run_intact(package, slot, run, args)
         except CueError as exc:
-            named = re.findall(rf"{_COPY}(\d{{1,3}})/", exc.stderr)
+            named = re.findall(rf"{prefix}(\d{{1,3}})/", exc.stderr)
             raise BatchFailedError(frozenset(map(int, named))) from None
     sections = _sections(output, len(EXPRESSIONS) * len(jobs))
     results = []

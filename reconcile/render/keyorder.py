@@ -12,16 +12,11 @@ fields topologically, keeping the order within each struct literal and breaking 
 
 import heapq
 import itertools
-import json
-import re
-from collections import defaultdict
 from collections.abc import Collection, Iterable
 from typing import Any
 
-from reconcile.render.scan import expression_end
+from reconcile.render.outline import Outline
 
-_SPACE = re.compile(r"(?:[\s,]+|//[^\n]*)*")
-_LABEL = re.compile(r'(?:([A-Za-z$][\w$]*)|("(?:[^"\\\n]|\\["\\])*"))[ \t]*:\s*')
 # Finding cycles is quadratic.
 _MAX_SPLIT_KEYS = 1000
 
@@ -87,9 +82,7 @@ def _reachable(start: str, following: dict[str, set[str]]) -> set[str]:
 
 def mark_split_structs(values: Any, source: str) -> Any:
     """The `values` that cue evaluated from `source`, with its split structs marked."""
-    outline = _Outline(source)
-    outline.struct(0, ())
-    return _mark(values, ("values",), outline.literals)
+    return _mark(values, ("values",), Outline(source).literals)
 
 
 def _mark(value: Any, path: tuple[Any, ...], found: dict[tuple[Any, ...], list[list[str]]]) -> Any:
@@ -105,43 +98,3 @@ def _mark(value: Any, path: tuple[Any, ...], found: dict[tuple[Any, ...], list[l
     split = SplitStruct(fields)
     split.literals = literals
     return split
-
-
-class _Outline:
-    """The labels of each struct literal in a file, by path. Other expressions are passed over."""
-
-    def __init__(self, source: str) -> None:
-        self._source = source
-        self.literals: dict[tuple[Any, ...], list[list[str]]] = defaultdict(list)
-
-    def struct(self, at: int, path: tuple[Any, ...]) -> int:
-        labels: dict[str, None] = {}
-        while (at := self._skip(at)) < len(self._source) and self._source[at] != "}":
-            if label := _LABEL.match(self._source, at):
-                labels[_name(label)] = None
-                at = self._value(label.end(), (*path, _name(label)))
-            else:
-                at = max(expression_end(self._source, at), at + 1)
-        self.literals[path].append(list(labels))
-        return at + 1
-
-    def _value(self, at: int, path: tuple[Any, ...]) -> int:
-        if label := _LABEL.match(self._source, at):
-            self.literals[path].append([_name(label)])
-            return self._value(label.end(), (*path, _name(label)))
-        if self._source.startswith("{", at):
-            at = self.struct(at + 1, path)
-        elif self._source.startswith("[", at):
-            at, index = self._skip(at + 1), 0
-            while at < len(self._source) and self._source[at] != "]":
-                at, index = self._skip(max(self._value(at, (*path, index)), at + 1)), index + 1
-            at += 1
-        return expression_end(self._source, at)
-
-    def _skip(self, at: int) -> int:
-        match = _SPACE.match(self._source, at)
-        return match.end() if match else at
-
-
-def _name(label: re.Match[str]) -> str:
-    return label[1] or str(json.loads(label[2], strict=False))

@@ -1,15 +1,17 @@
 """Evaluate a values file on its own, as Timoni does before it merges anything."""
 
+import asyncio
 import hashlib
 from typing import Any
 
 from reconcile.render import printed
+from reconcile.render.choices import restore_choices
 from reconcile.render.cue import Cue, CueError, CueLimitError, Slot
 from reconcile.render.diagnosis import summarize, summarize_secret
 from reconcile.render.keyorder import mark_split_structs
 from reconcile.render.memo import Memo
 from reconcile.render.scan import without_build_constraints
-from reconcile.render.values import Loaded, ValuesError, ValuesLayer, as_tree
+from reconcile.render.values import Loaded, ValuesError, ValuesLayer, as_tree, print_values
 
 _CACHE_BYTES = 2 << 20
 
@@ -25,7 +27,7 @@ class LayerLoader:
             if isinstance(layer.content, str):
                 tree = await self.evaluate(layer.content, "values.cue", "--expression=values")
             else:
-                tree = as_tree(layer.content)
+                tree = await asyncio.to_thread(as_tree, layer.content)
         except CueLimitError as exc:
             raise ValuesError(f"{layer.origin}: {exc.stderr}", transient=True) from None
         except CueError as exc:
@@ -43,6 +45,16 @@ class LayerLoader:
         if not isinstance(tree, dict):
             raise ValuesError(f"{layer.origin}: `values` must be a struct of fields")
         return Loaded(layer.origin, tree, layer.secret)
+
+    async def load_defaults(self, origin: str, source: str) -> Loaded:
+        """As `load`, but a default keeps its alternatives."""
+        plain = await self.load(ValuesLayer(origin, source))
+        tree = await asyncio.to_thread(restore_choices, plain.tree, source)
+        if tree == plain.tree:
+            return plain
+        # A reference or a comprehension may have settled what looks like a choice.
+        again = await self.load(ValuesLayer(origin, f"values: {print_values(tree)[0]}"))
+        return Loaded(origin, tree) if again.tree == plain.tree else plain
 
     async def evaluate(self, source: str, name: str, *flags: str) -> Any:
         """The file is alone in its folder, so it can import and embed nothing of ours."""

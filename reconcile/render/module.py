@@ -19,7 +19,7 @@ from reconcile.render import values
 from reconcile.render.batch import Batcher
 from reconcile.render.checks import package_checks, same_for_all_instances
 from reconcile.render.cue import Cue, CueError, CueLimitError, Slot
-from reconcile.render.diagnosis import Redactor, ValuesMap, read_vocabulary, summarize
+from reconcile.render.diagnosis import Redactor, ValuesMap, read_labels, read_vocabulary, summarize
 from reconcile.render.evaluate import (
     CheckTarget,
     Evaluated,
@@ -58,7 +58,7 @@ class ModuleRequest:
     directory: Path
     # Links may not leave it.
     root: Path
-    # The identity of the content under `root`, for caches.
+    # Changes whenever the content under `root` does.
     key: str
     name: str
     namespace: str
@@ -115,7 +115,9 @@ class ModuleRenderer:
         try:
             _check(request)
             layers = [await self._layers.load(layer) for layer in request.layers]
-            key = (request.key, _subpath(request), request.package, bool(request.expressions))
+            # With the folders in it, a copy of a damaged tree is not taken for its replacement.
+            place = (request.key, request.root, request.directory)
+            key = (*place, request.package, bool(request.expressions))
             for _ in range(3):
                 prepared = await self._prepared.get(key, partial(self._prepare, request))
                 try:
@@ -180,7 +182,7 @@ class ModuleRenderer:
         if source is None:
             return Loaded(_DEFAULTS, {})
         try:
-            return await self._layers.load(ValuesLayer(_DEFAULTS, source))
+            return await self._layers.load_defaults(_DEFAULTS, source)
         except ValuesError as exc:
             if exc.transient:
                 raise
@@ -195,7 +197,7 @@ class ModuleRenderer:
                 raise ValuesError(defaults)
             defaults, layers = Loaded(_DEFAULTS, {}), []
         stack = [defaults, *layers]
-        text, paths = values.print_values(values.merge(stack))
+        text, paths = await asyncio.to_thread(lambda: values.print_values(values.merge(stack)))
         files, lines = {}, None
         if any(layer.tree for layer in layers) or (layers and not request.expressions):
             files[prepared.values_file] = f"package {package.name}\nvalues: {text}\n"
@@ -207,8 +209,10 @@ class ModuleRenderer:
         except CueLimitError:
             raise
         except (CueError, ValueError) as exc:
-            explain = partial(_explain, exc, package, request, stack, lines)
-            raise _RenderError(await self._cue.call(lambda _: explain())) from None
+            cause = await asyncio.to_thread(_explain, exc, package, request, stack, lines)
+            if "cannot fetch" in cause and not self._cue.registry:
+                cause += "; no CUE registry is configured: vendor it, or set --cue-registry"
+            raise _RenderError(cause) from None
         secrets = frozenset(t for layer in layers if layer.secret for t in values.texts(layer.tree))
         return ModuleOutput(
             package.module_name, result.stages, text, result.images, checks, secrets
@@ -224,12 +228,6 @@ class ModuleRenderer:
 
 class _RenderError(Exception):
     """Carries a message that is fit to show."""
-
-
-def _subpath(request: ModuleRequest) -> tuple[str, ...]:
-    directory = request.directory
-    inside = directory.is_relative_to(request.root)
-    return (directory.relative_to(request.root) if inside else directory).parts
 
 
 def _check(request: ModuleRequest) -> None:
@@ -277,7 +275,9 @@ def _explain(
         public = (request.name, request.namespace, request.module_version, request.kube_version)
         redact = Redactor(read_vocabulary(package.tree), layers, (*public, *request.tags.values()))
     if isinstance(error, CueError):
-        return summarize(error.stderr.replace(f"{package.tree}/", ""), lines, redact)
+        stderr = error.stderr.replace(f"{package.tree}/", "")
+        labels = read_labels(package.tree) if "field not allowed" in stderr else frozenset()
+        return summarize(stderr, lines, redact, labels)
     if isinstance(error, ObjectError):
         where = redact.path(error.where) if redact else error.where
         message = f"{where[:200]} {error.problem}"

@@ -30,7 +30,11 @@ class ObjectError(ValueError):
 def read_data(text: str) -> Any:
     """Concrete output as Timoni reads it: bytes become text, and whole floats integers."""
     return printed.parse(
-        text, decimal=lambda n: go_number(float(n)), integer=_integer, raw=bytes_as_text
+        text,
+        decimal=lambda n: go_number(float(n)),
+        integer=_integer,
+        raw=bytes_as_text,
+        concrete=True,
     )
 
 

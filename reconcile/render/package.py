@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from reconcile.render.cue import LOCAL_MODULE_FILE
 from reconcile.render.literal import to_cue
 from reconcile.render.scan import Tag, find_tags, package_of
 from reconcile.render.schema import SCHEMA_FILE, schema_source
@@ -33,7 +34,9 @@ class Package:
     tree: Path
     folder: tuple[str, ...]
     name: str
-    size: int
+    size: int = 0
+    # Every file that the tree must hold.
+    paths: set[str] = field(default_factory=set)
     # The package's own files that hold tags: their text, and the tags.
     tagged: dict[str, tuple[str, list[Tag]]] = field(default_factory=dict)
     files: tuple[str, ...] = ()
@@ -41,7 +44,6 @@ class Package:
     movable: bool = False
     module_name: str = ""
     _entries: dict[tuple[str, ...], list[tuple[str, bool]]] = field(default_factory=dict)
-    _paths: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         # Renders in flight keep the package alive after the cache has dropped it.
@@ -55,18 +57,23 @@ class Package:
         """A file of the package's folder."""
         return read_source(self.tree.joinpath(*self.folder, name))
 
+    def replace(self, path: Path, text: str | None) -> None:
+        """Write a file of the tree, or with None remove it."""
+        path.unlink(missing_ok=True)  # it may be a hard link to the source's file
+        self.paths.discard(str(path))
+        if text is not None:
+            path.write_bytes(text.encode())
+            self.paths.add(str(path))
+
     def seal(self) -> None:
         """Note the layout. The tree must not change afterwards."""
         for depth in range(len(self.folder) + 1):
             with os.scandir(self.tree.joinpath(*self.folder[:depth])) as listing:
                 self._entries[self.folder[:depth]] = [(e.name, e.is_dir()) for e in listing]
-        self._paths = [
-            os.path.join(folder, name) for folder, _, names in os.walk(self.tree) for name in names
-        ]
 
     def intact(self) -> bool:
         """A cleaner of temporary files may have taken some, which could change the render."""
-        return all(os.access(path, os.F_OK) for path in self._paths)
+        return all(os.access(path, os.F_OK) for path in self.paths)
 
     def lay_out(self, run: Path, files: Mapping[str, str], without: Sequence[str] = ()) -> None:
         """Mirror the module in `run`, with `files` added to the package."""
@@ -130,9 +137,12 @@ def copy_package(
     if plain:
         folders = (p for p in (directory, *directory.parents) if p.is_relative_to(root))
         top = next((p for p in folders if (p / "cue.mod").is_dir()), directory)
-    package = Package(scratch.new_folder(), directory.relative_to(top).parts, name, 0)
+    package = Package(scratch.new_folder(), directory.relative_to(top).parts, name)
     try:
-        package.size = snapshot(top, root, package.tree, stop)
+        copy = snapshot(top, root, package.tree, stop)
+        package.size, package.paths = copy.size, set(copy.files)
+        if (package.tree / LOCAL_MODULE_FILE).is_file():
+            package.replace(package.tree / LOCAL_MODULE_FILE, None)
         (_find_plain if plain else _find_timoni)(package)
     except BaseException:
         package.remove()
@@ -143,10 +153,18 @@ def copy_package(
 def _packages_in(folder: Path) -> dict[str, str]:
     """The package of each file that cue would load."""
     return {
-        path.name: package_of(read_source(path) or "")
+        path.name: package_of(_beginning(path))
         for path in sorted(folder.glob("*.cue"))
-        if not path.name.startswith((".", "_")) and not path.name.endswith("_tool.cue")
+        if path.is_file()
+        and not path.name.startswith((".", "_"))
+        and not path.name.endswith(("_tool.cue", "_test.cue"))
     }
+
+
+def _beginning(path: Path) -> str:
+    """Enough for the package clause. A file that cue never loads may be in any encoding."""
+    with path.open("rb") as file:
+        return file.read(1 << 20).decode(errors="replace")
 
 
 def _find_plain(package: Package) -> None:
@@ -177,7 +195,7 @@ def _find_timoni(package: Package) -> None:
     folder = package.tree.joinpath(*package.folder)
     if not folder.is_dir():
         raise LayoutError(f"the module has no folder for the package {package.name}")
-    _replace(folder / SCHEMA_FILE, schema_source(package.name))
+    package.replace(folder / SCHEMA_FILE, schema_source(package.name))
     package.files = tuple(f for f, name in _packages_in(folder).items() if name == package.name)
     package.movable = True
     sources = {file: package.read(file) or "" for file in package.files}
@@ -221,13 +239,8 @@ def write_module_file(package: Package, declared: dict[str, Any] | None, cue_ver
         return
     (package.tree / "cue.mod").mkdir(exist_ok=True)
     source = "".join(f"{to_cue(key)}: {to_cue(value)}\n" for key, value in declared.items())
-    _replace(package.tree / MODULE_FILE, source)
+    package.replace(package.tree / MODULE_FILE, source)
 
 
 def _numbers(version: str) -> list[int]:
     return [int(number) for number in re.findall(r"\d{1,9}", version)[:3]]
-
-
-def _replace(path: Path, text: str) -> None:
-    path.unlink(missing_ok=True)  # it may be a hard link to the source's file
-    path.write_bytes(text.encode())

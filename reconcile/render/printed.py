@@ -29,7 +29,7 @@ _END = r"(?=[ \t]*(?:[\n,\]}]|//|\Z))"
 _SPACE = re.compile(r"(?:[\s,]+|//[^\n]*)*")
 _LABEL = re.compile(rf"(?:([\w$#]+)|({_STRING}))([?!]?): *")
 _SCALAR = re.compile(
-    rf"(?:({_STRING})|(-?\d+)|(true|false|null)|(-?\d+\.?\d*(?:[eE][-+]?\d+)?)){_END}"
+    rf"(?:({_STRING})|(-?\d++)|(true|false|null)|(-?\d++\.?\d*+(?:[eE][-+]?\d+)?)){_END}"
 )
 _QUOTED = re.compile(r"""(\#*)(\"\"\"\n|'''\n|"|')""")
 _AT_END = re.compile(_END)
@@ -48,10 +48,11 @@ def parse(
     integer: Callable[[str], Any] = int,
     decimal: Callable[[str], Any] = Decimal,
     raw: Callable[[bytes], Any] = bytes,
+    concrete: bool = False,
 ) -> Any:
     """One printed value, without its definitions. The functions convert numbers and bytes."""
     try:
-        return _Reader(text, integer, decimal, raw).document()
+        return _Reader(text, integer, decimal, raw, concrete).document()
     except RecursionError:
         raise NotDataError("it is nested too deeply") from None
     except IndexError:
@@ -69,6 +70,7 @@ class _Reader:
     _integer: Callable[[str], Any]
     _decimal: Callable[[str], Any]
     _raw: Callable[[bytes], Any]
+    _concrete: bool
     # Labels repeat in every object; one copy of each saves memory in the render cache.
     _labels: dict[str, str] = field(default_factory=dict)
 
@@ -98,11 +100,11 @@ class _Reader:
 
     def _field(self, label: re.Match[str], into: dict[str, Any]) -> int:
         name, quoted, marker = label.groups()
-        value, at = self._value(label.end())
+        if marker or (name and name[0] in "#_"):
+            return expression_end(self._text, label.end())
         if quoted:
             name = _unescape(quoted[1:-1], "").decode()
-        if not marker and (quoted or name[0] not in "#_"):
-            into[self._labels.setdefault(name, name)] = value
+        into[self._labels.setdefault(name, name)], at = self._value(label.end())
         return at
 
     def _value(self, start: int) -> tuple[Any, int]:
@@ -124,7 +126,7 @@ class _Reader:
         if end >= 0 and _AT_END.match(text, end):
             return value, end
         end = expression_end(text, start)
-        if end == start:
+        if end == start or self._concrete:
             raise NotDataError("it is not plain data")
         return Expression(text[start:end].rstrip()), end
 
@@ -139,9 +141,10 @@ class _Reader:
     def _list(self, at: int) -> tuple[list[Any], int]:
         items = []
         while self._text[at := self._skip(at)] != "]":
-            open_end = self._text.startswith("...", at)
-            item, at = self._value(at)
-            if not open_end:
+            if self._text.startswith("...", at):
+                at = expression_end(self._text, at)
+            else:
+                item, at = self._value(at)
                 items.append(item)
         return items, at + 1
 

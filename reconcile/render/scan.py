@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-_TOKEN = re.compile(r"""//[^\n]*|(\#*)(\"\"\"|'''|"|')|[()\[\]{},\n]""")
+# These run on tenants' text and hold the interpreter, so none may backtrack far.
+_TOKEN = re.compile(r"""//[^\n]*|((?<!\#)\#++|)(\"\"\"|'''|"|')|[()\[\]{},\n]""")
 _PACKAGE = re.compile(r"(?:\s+|//[^\n]*|@\w+\([^\n]*?\)(?=\s|\Z))*+package[ \t]+([\w$#]+)")
-_TAG = re.compile(r"@tag\(\s*(\"?)([^\s,()\"]+)\1([^)]*)\)")
+_TAG = re.compile(r"@tag\(\s*+(\"?)([^\s,()\"]++)\1([^)@]*+)")
 _VARIABLE = re.compile(r",\s*var\s*=\s*\"?(\w+)")
-_CONSTRAINT = re.compile(r"^[ \t]*@(?:if|ignore)\((?:[^()\n]|\([^\n]*\))*\)", re.MULTILINE)
+_CONSTRAINT = re.compile(r"^[ \t]*+@(?:if|ignore)\([\w$ \t!&|()]*\)", re.MULTILINE)
 _FIRST_WORD = re.compile(r"[\w$#]+|[^\s,]")
 _CONTINUES = tuple("&|+-*/=<>~:.")
 
@@ -72,7 +73,9 @@ def code_only(source: str) -> str:
 def expression_end(source: str, start: int) -> int:
     """Where the expression or declaration that begins at `start` ends."""
     depth = 0
-    for kind, at, _ in _tokens(source, start):
+    # Where the text begins that has not yet been seen to continue on the next line.
+    unseen = start
+    for kind, at, end in _tokens(source, start):
         if kind in ("(", "[", "{"):
             depth += 1
         elif kind in (")", "]", "}"):
@@ -80,9 +83,11 @@ def expression_end(source: str, start: int) -> int:
                 return at
             depth -= 1
         elif depth == 0 and kind in (",", "\n", "comment"):
-            before = source[start:at].rstrip()
-            if kind == "," or before.endswith("...") or not before.endswith(_CONTINUES):
+            before = source[unseen:at].rstrip()
+            continues = before.endswith(_CONTINUES) if before else unseen != start
+            if kind == "," or before.endswith("...") or not continues:
                 return at
+            unseen = end
     return len(source)
 
 

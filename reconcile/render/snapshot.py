@@ -3,7 +3,7 @@
 import os
 import shutil
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 # Links can make a small tree endlessly large.
@@ -17,11 +17,13 @@ class LayoutError(ValueError):
 
 
 @dataclass(slots=True)
-class _Copy:
+class Snapshot:
     root: Path
     stop: threading.Event
     entries: int = 0
     size: int = 0
+    # The files that were made.
+    files: list[str] = field(default_factory=list)
 
     def folder(self, source: Path, target: Path, shown: str, above: tuple[Path, ...]) -> None:
         if source in above or len(above) > _MAX_DEPTH:
@@ -42,6 +44,7 @@ class _Copy:
             elif entry.is_file():
                 self.size += entry.stat().st_size
                 link_or_copy(path, target / entry.name)
+                self.files.append(os.path.join(target, entry.name))
 
     def _resolve(self, link: os.DirEntry[str], name: str) -> Path | None:
         """None for a link that cannot matter to cue."""
@@ -58,11 +61,11 @@ class _Copy:
         return None
 
 
-def snapshot(source: Path, root: Path, target: Path, stop: threading.Event) -> int:
-    """Fill `target` from `source`; both `source` and `root` are resolved. Returns the bytes."""
-    copy = _Copy(root, stop)
+def snapshot(source: Path, root: Path, target: Path, stop: threading.Event) -> Snapshot:
+    """Fill `target` from `source`; both `source` and `root` are resolved."""
+    copy = Snapshot(root, stop)
     copy.folder(source, target, ".", ())
-    return copy.size
+    return copy
 
 
 def link_or_copy(source: Path, target: Path) -> None:

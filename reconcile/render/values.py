@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from reconcile.render.choices import Choice
 from reconcile.render.keyorder import merged_keys, unified_twice
 from reconcile.render.literal import quote, to_cue
 from reconcile.render.printed import Decimal, Expression
@@ -69,6 +70,8 @@ class _Clash(Exception):
 
 
 def _merge(over: Any, base: Any, path: ValuePath) -> Any:
+    if isinstance(base, Choice):
+        base = base.base
     if isinstance(base, dict) and base:
         if isinstance(over, dict):
             keys = merged_keys(over, base, nested=bool(path))
@@ -114,7 +117,10 @@ def as_tree(data: Any) -> Any:
         return {k if isinstance(k, str) else to_cue(k): as_tree(v) for k, v in data.items()}
     if isinstance(data, list | tuple):
         return [as_tree(item) for item in data]
-    return Decimal(to_cue(data)) if isinstance(data, float) else data
+    if isinstance(data, str):
+        return data
+    text = to_cue(data)  # refuses what CUE cannot hold
+    return Decimal(text) if isinstance(data, float) else data
 
 
 def print_values(tree: Any) -> tuple[str, list[ValuePath]]:
@@ -163,6 +169,7 @@ def origin_of(layers: Sequence[Loaded], path: ValuePath) -> str:
 
 def _has(tree: Any, path: ValuePath) -> bool:
     for step in path:
+        tree = tree.base if isinstance(tree, Choice) else tree
         fields = tree if isinstance(tree, dict) else ()
         if step not in (range(len(tree)) if isinstance(tree, list) else fields):
             return False

@@ -1,11 +1,12 @@
 """What the tests of module rendering share."""
 
+import asyncio
 import json
 import random
 import shutil
 import subprocess
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,11 @@ from reconcile.render.module import ModuleOutput, ModuleRenderer, ModuleRequest
 from reconcile.render.values import ValuesLayer
 
 MODULES = Path(__file__).parents[2] / "fixtures" / "modules"
+
+# Takes hours of CPU time and little memory, if the value `burn` is true.
+BURN = """import "list"
+let N = list.Range(0, 2000, 1)
+if values.burn {_burnt: [for a in N for b in N for c in N if a+b+c < 0 {a}]}"""
 
 needs_timoni = pytest.mark.skipif(
     not shutil.which("timoni"), reason="timoni is not on PATH, so nothing is compared with it"
@@ -45,6 +51,19 @@ def variant(parent: Path, module: str, files: dict[str, str]) -> Path:
     return directory
 
 
+def echo_with(parent: Path, code: str = "", defaults: str | None = None) -> Path:
+    """The echo module with more code, or other defaults."""
+    files = {"more.cue": f"package main\n{code}\n"}
+    if defaults is not None:
+        files["values.cue"] = f"package main\n{defaults}\n"
+    return variant(parent, "echo", files)
+
+
+async def echoed(renderer: ModuleRenderer, request: ModuleRequest) -> Any:
+    """The values as the echo module saw them."""
+    return objects_of(await renderer.render(request))[0]["spec"]
+
+
 def objects_of(output: ModuleOutput) -> list[Any]:
     return [obj for stage in output.stages for obj in stage.objects]
 
@@ -60,6 +79,12 @@ async def failure(renderer: ModuleRenderer, request: ModuleRequest) -> str:
     return caught.value.message
 
 
+async def until(condition: Callable[[], Any]) -> None:
+    async with asyncio.timeout(45):
+        while not condition():
+            await asyncio.sleep(0.005)
+
+
 def record_runs(monkeypatch: pytest.MonkeyPatch) -> list[list[str]]:
     """The arguments of every cue process from now on."""
     runs: list[list[str]] = []
@@ -71,6 +96,12 @@ def record_runs(monkeypatch: pytest.MonkeyPatch) -> list[list[str]]:
 
     monkeypatch.setattr(Slot, "run_in", run_in)
     return runs
+
+
+def batch_sizes(runs: list[list[str]]) -> list[int]:
+    """How many instances each of the recorded renders held."""
+    renders = (run for run in runs if "--expression=timoni.apply" in run)
+    return [sum(arg.startswith("--inject=namespace") for arg in run) for run in renders]
 
 
 async def same_cue_as_timoni(cue: Cue) -> bool:

@@ -8,17 +8,18 @@ import asyncio
 import json
 import os
 import random
-from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any
 
 import pytest
+import yaml
 
 from reconcile.errors import RetryableError
 from reconcile.render.cue import Cue
 from reconcile.render.literal import to_cue
 from reconcile.render.module import ModuleRenderer, ModuleRequest
-from reconcile.render.output import go_number, parse_all
+from reconcile.render.output import go_number
+from tests.reconcile.render.merges import MERGES
 from tests.reconcile.render.rendering import (
     MODULES,
     needs_timoni,
@@ -36,12 +37,6 @@ pytestmark = needs_timoni
 
 FOUND_IN = Path(os.environ.get("TIMONI_MODULES_DIR") or os.devnull)
 FOUND = sorted(p.parent for p in FOUND_IN.rglob("timoni.cue") if (p.parent / "cue.mod").is_dir())
-
-
-@pytest.fixture
-async def renderer(cue: Path) -> AsyncIterator[ModuleRenderer]:
-    async with ModuleRenderer(Cue(cue)) as opened:
-        yield opened
 
 
 async def both(renderer: ModuleRenderer, request: ModuleRequest, folder: Path) -> tuple[Any, Any]:
@@ -115,6 +110,13 @@ async def test_output_equals_timonis(renderer: ModuleRenderer, case: str, tmp_pa
     assert_agree(ours, theirs)
 
 
+@pytest.mark.parametrize("case", MERGES)
+def test_timoni_gives_the_recorded_merge(case: str, tmp_path: Path) -> None:
+    theirs = timoni_build(MERGES[case].request(tmp_path), tmp_path)
+    assert isinstance(theirs, list), theirs
+    assert theirs[0]["json"] == MERGES[case].result
+
+
 @pytest.mark.parametrize("case", REFUSALS)
 async def test_both_refuse(renderer: ModuleRenderer, case: str, tmp_path: Path) -> None:
     ours, theirs = await both(renderer, REFUSALS[case], tmp_path)
@@ -157,7 +159,7 @@ async def test_a_bundles_values_merge_as_one_layer(
     (tmp_path / "bundle.cue").write_text(f"bundle: {to_cue(bundle)}")
     result = timoni("bundle", "build", "-f", tmp_path / "bundle.cue", home=tmp_path)
     assert result.returncode == 0, result.stderr
-    (theirs,) = filter(None, parse_all(result.stdout.encode()))
+    (theirs,) = filter(None, yaml.safe_load_all(result.stdout))
     (ours,) = objects_of(await renderer.render(request_for("echo", values)))
     assert ours["json"] == theirs["json"]
 
