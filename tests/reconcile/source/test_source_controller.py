@@ -1,6 +1,5 @@
 """What we assume of source-controller and of Timoni's artifacts, checked with the real programs."""
 
-import asyncio
 import os
 import shutil
 import subprocess
@@ -9,15 +8,16 @@ from functools import partial
 import pytest
 
 from api.flux import SOURCE_API_VERSION, Artifact
-from api.v1alpha1 import Bundle, names
-from hack.sandbox import Process, Sandbox, free_port, wait_for
+from hack.sandbox import ControllerProcess, Process, Sandbox, free_port, wait_for
 from hack.sandbox.artifacts import read_tree
 from hack.sandbox.crds import open_crd
 from hack.sandbox.process import LOOPBACK, ROOT, listening
 from hack.tools import program
-from reconcile.source import verified
+from reconcile.source.verified import VERIFIES_FOR
 from ssa.client import Client
 from ssa.objects import Ref
+from tests.e2e.app import RAW, App
+from tests.e2e.objects import config_map, secret
 
 pytestmark = pytest.mark.skipif(
     not (shutil.which("source-controller") and os.environ.get("FLUX_CRDS_DIR")),
@@ -95,38 +95,34 @@ async def test_a_range_picks_the_tag_that_source_controller_picks(scene, flux):
         assert pin.revision == ready(flux, f"range-{index}")["status"]["artifact"]["revision"]
 
 
-async def test_only_a_signed_module_passes_registry_verify(scene, flux, client, monkeypatch):
-    monkeypatch.setattr(verified, "PATIENCE_SECONDS", 60)
-    cosign, url = program("cosign"), f"oci://{flux.registry}/signed"
-    digest = flux.push_module(MODULE, "signed", "1.0.0")
-    flux.push_module(MODULE, "signed", "1.1.0")
-    run(scene.folder, cosign, "generate-key-pair")
-    offline = ["--tlog-upload=false", "--use-signing-config=false", "--new-bundle-format=false"]
-    image = f"{flux.registry}/signed@{digest}"
-    run(scene.folder, cosign, "sign", "--key=cosign.key", *offline, image)
+def test_only_signed_versions_are_delivered(flux, tmp_path):
+    cosign, app = program("cosign"), App(flux, "default")
+    run(tmp_path, cosign, "generate-key-pair")
+    app.create(secret("keys", {"cosign.pub": (tmp_path / "cosign.pub").read_text()}))
+    offline = "--tlog-upload=false", "--use-signing-config=false", "--new-bundle-format=false"
+    digests = {tag: flux.push_module(RAW, "signed", tag) for tag in ("1.0.0", "1.1.0", "2.0.0")}
+    for tag in ("1.0.0", "1.1.0"):
+        image = f"{flux.registry}/signed@{digests[tag]}"
+        run(tmp_path, cosign, "sign", "--key=cosign.key", *offline, image)
 
-    metadata = {"name": "signed", "namespace": "default"}
-    keys = {"cosign.pub": (scene.folder / "cosign.pub").read_text()}
-    flux.kube.apply(
-        {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": keys}
-    )
-    spec = {
-        "instances": [{"name": "app", "module": {"url": url}}],
-        "registry": {"insecure": True, "verify": {"secretRef": {"name": "signed"}}},
-    }
-    manifest = {"apiVersion": names.API_VERSION, "kind": "Bundle", "metadata": metadata}
-    bundle = Bundle.model_validate(flux.kube.apply(manifest | {"spec": spec}))
-    sources = verified.VerifiedSources(client, client, bundle, {})
+    def apply(version):
+        module = {"url": f"oci://{flux.registry}/signed", "version": version}
+        stage = {"name": "main", "objects": [config_map("a", {"v": version}, namespace="default")]}
+        instance = {"name": "app", "module": module, "values": {"stages": [stage]}}
+        registry = {"insecure": True, "verify": {"secretRef": {"name": "keys"}}}
+        app.apply(instances=[instance], registry=registry)
 
-    pins = await asyncio.gather(
-        sources.pin(scene.fetcher, url, "1.0.x", None),
-        sources.pin(scene.fetcher, url, None, digest),
-    )
-    for pin in pins:
-        assert (pin.verified, pin.digest, await scene.read(pin)) == (True, digest, FILES)
-    await scene.failure(sources.pin(scene.fetcher, url, "1.1.0", None), "VerificationError")
+    def owned():
+        sources = flux.kube.list(SOURCE_API_VERSION, "OCIRepository", "default", VERIFIES_FOR)
+        return [(source["spec"]["ref"], source["metadata"]["generation"]) for source in sources]
 
-    # Nothing that source-controller writes makes the spec differ from ours.
-    await sources.pin(scene.fetcher, url, "1.0.x", None)
-    owned = flux.kube.list(SOURCE_API_VERSION, "OCIRepository", "default", verified.VERIFIES_FOR)
-    assert [source["metadata"]["generation"] for source in owned] == [1, 1, 1]
+    with ControllerProcess(flux.kubeconfig, tmp_path / "controller"):
+        apply("1.0.0")
+        assert app.ready()["status"]["instances"][0]["module"]["digest"] == digests["1.0.0"]
+        apply("2.0.0")
+        app.fails("ArtifactFailed", "VerificationError")
+        assert app.live("ConfigMap", "a")["data"] == {"v": "1.0.0"}
+        apply("1.x")
+        assert app.ready()["status"]["instances"][0]["module"]["digest"] == digests["1.1.0"]
+        app.reconcile()
+        wait_for(lambda: owned() == [({"semver": "1.x"}, 1)], "the unused sources to go")
