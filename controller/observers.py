@@ -92,11 +92,13 @@ class Observer:
         self._on_touch = on_touch
         self._kinds: set[Kind] = set()
         self._waits: list[_Changes] = []
+        self._closed = False
         # Called whenever the Bundle begins to wait for the cluster.
         self.on_wait: Callable[[], None] | None = None
         observatory.observers.setdefault(key, []).append(self)
 
     def close(self) -> None:
+        self._closed = True
         self.retain(())
         others = self._observatory.observers[self.key]
         others.remove(self)
@@ -104,6 +106,8 @@ class Observer:
             del self._observatory.observers[self.key]
 
     def follow(self, refs: Iterable[Ref]) -> None:
+        if self._closed:
+            return  # A drift check can outlast its Bundle, and nobody would stop these watches.
         for kind in set(map(self._observatory.kind_of, refs)) - self._kinds:
             self._kinds.add(kind)
             self._observatory.watches.use(kind, self)

@@ -17,12 +17,15 @@ from reconcile import drift, teardown
 from reconcile.clusters import acting_as, identify
 from reconcile.errors import ReconcileError
 from reconcile.journal import state_of
+from reconcile.memory import is_later
 from reconcile.site import Site
 from reconcile.store import StateStore
 from ssa.objects import Ref
 
 # The watch can tell of a pass's own write before the answer to that write has been noted.
 _OWN_WRITE_SECONDS = 0.1
+# An object of the stage that a pass is writing is guarded only once status shows it written.
+_UNGUARDED_SECONDS = 1.0
 
 
 class Repairs:
@@ -62,6 +65,9 @@ class Repairs:
         """During a pass only edits count: readiness is that pass's concern until it ends."""
         if self._is_running(place.key):
             return any(_is_edited(presence, ref) for ref in presence.touched)
+        if any(_is_cleared(presence, ref) for ref in presence.touched):
+            presence.memory.obstacles.clear()
+            self._wake(place.key)
         due = any(_has_news(presence, ref) for ref in presence.touched)
         presence.touched.clear()
         return due or presence.memory.findings.recheck_in is not None
@@ -75,6 +81,8 @@ class Repairs:
             if presence.memory.findings != before:
                 self._wake(place.key)
             self._schedule(place, presence)
+            if self._is_running(place.key) and self._is_due(place, presence):
+                self._queue.add_after(place, _UNGUARDED_SECONDS)
         except ReconcileError:
             # The pass will meet the same failure, report it, and retry with backoff.
             self._wake(place.key)
@@ -122,6 +130,16 @@ def _is_edited(presence: Presence, ref: Ref | None) -> bool:
         return False
     seen = presence.observer.peek(ref)
     return seen is None or checked.edited(seen)
+
+
+def _is_cleared(presence: Presence, ref: Ref | None) -> bool:
+    """Whether an obstacle is gone or has a new status. Edits do not count: they may be a fight."""
+    known = presence.memory.obstacles.get(ref) if ref else None
+    if ref is None or known is None:
+        return False
+    if (seen := presence.observer.peek(ref)) is None:
+        return True
+    return seen.stamp == known.stamp and is_later(seen.resource_version, known.resource_version)
 
 
 def _has_news(presence: Presence, ref: Ref | None) -> bool:

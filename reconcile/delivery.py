@@ -3,12 +3,12 @@
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass
-from datetime import UTC, datetime
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
 
 from api.v1alpha1 import HistoryEntry, Result, names
 from api.v1alpha1.names import Reason
-from reconcile import drift, holds
+from reconcile import drift, gates, holds
 from reconcile.errors import ReconcileError, RetryableError, RevisionError, StateError, about
 from reconcile.execute import Executor
 from reconcile.host import Host
@@ -17,12 +17,13 @@ from reconcile.journal import Journal
 from reconcile.ledger import InstanceKey, Ledger, entry, head, is_applied
 from reconcile.memory import Findings
 from reconcile.outcome import Notice, Standing, Verdict
-from reconcile.plan import Plan, make_plan
+from reconcile.plan import Plan, has_started, make_plan
 from reconcile.render.bundle import render_bundle
 from reconcile.revision import Revision, seal
 from reconcile.scope import rescope
 from reconcile.site import Site
 from reconcile.status import is_requested
+from reconcile.steps.apply import commit_before_write
 from reconcile.steps.record import find_installed
 from reconcile.stored import Packed, pack_revision, unpack_revision
 from reconcile.wording import on_cluster, timestamp
@@ -54,10 +55,15 @@ class Delivery:
         self.executor = Executor(site, ledger, journal.store)
         self._host = host
         self._journal = journal
+        # What is wrong with the inputs, while a rollback does without them.
+        self._trouble: ReconcileError | None = None
 
     async def choose(self, inputs: Inputs | ReconcileError) -> Work | None:
         """The work to do, if any. A rollback needs no inputs; all else raises their error."""
         ledger, memory = self.ledger, self.site.memory
+        memory.obstacles.clear()
+        if gates.is_void(self.site.bundle, ledger.state, self.site.cluster):
+            ledger.update(approved=None)
         if held := await self._held(inputs):
             return await self._restore(held)
         if isinstance(inputs, ReconcileError):
@@ -79,6 +85,9 @@ class Delivery:
 
     async def carry_out(self, work: Work, still_current: Callable[[], Awaitable[None]]) -> None:
         try:
+            if self.site.memory.baseline is None and has_started(self.ledger.state, work.plan):
+                # A rollout that resumes may wait for long, and the rest is guarded meanwhile.
+                await self.inspect()
             await self._attempt(work, still_current)
         except RevisionError as exc:
             hold = holds.after_failure(self.ledger.state, self.site.mask(exc.message))
@@ -102,6 +111,9 @@ class Delivery:
             store, state = self._journal.store, self.ledger.state
             findings = await drift.check(site, store, state, self._host.notify, may_adopt)
         site.observer.retain(self.ledger.inventory)
+        if findings.error:
+            # If it is the stored revision that is lost, the next pass renders it again.
+            site.memory.settled = None
         return findings
 
     def judge(self, verdict: Verdict | None, findings: Findings) -> Verdict:
@@ -121,9 +133,14 @@ class Delivery:
         story = f"{'rolled' if done else 'rolling'} back to {held.id} ({held.revision})"
         story += f" {state.hold.message}"
         if verdict is not None:
-            return Verdict(verdict.standing, verdict.reason, f"{verdict.message}; {story}")
+            return replace(verdict, message=f"{verdict.message}; {story}")
         standing = Standing.READY if state.hold.trigger == "Annotation" else Standing.STALLED
-        return Verdict(standing, Reason.ROLLED_BACK, f"{story}; held until the inputs change")
+        story, again = f"{story}; held until the inputs change", None
+        if self._trouble is not None:
+            story += f", which cannot be used at present: {self.site.mask(self._trouble.message)}"
+            if isinstance(self._trouble, RetryableError):
+                again = datetime.now(UTC) + timedelta(seconds=self.site.bundle.spec.retry_seconds)
+        return Verdict(standing, Reason.ROLLED_BACK, story, again)
 
     async def _held(self, inputs: Inputs | ReconcileError) -> str | None:
         """The id of the revision that a rollback holds."""
@@ -136,11 +153,21 @@ class Delivery:
             known.fingerprint if known else None,
         )
         ledger.update(hold=hold, last_handled_rollback_to=handled)
-        if hold and known and known.fingerprint != hold.inputs:
+        if hold is None:
+            return None
+        if isinstance(inputs, ReconcileError):
+            self._trouble = inputs
+        elif inputs.fingerprint != hold.inputs:
+            try:
+                revision, _ = await self._render(inputs)
+            except ReconcileError as exc:
+                if is_applied(ledger.state, hold.id):
+                    raise
+                self._trouble = exc
+                return hold.id
             # A commit that changes nothing here is no reason to try the rejected content again.
-            revision, _ = await self._render(known)
             still = revision.id == hold.rejected
-            hold = hold.model_copy(update={"inputs": known.fingerprint}) if still else None
+            hold = hold.model_copy(update={"inputs": inputs.fingerprint}) if still else None
             ledger.update(hold=hold)
         return hold.id if hold else None
 
@@ -223,6 +250,9 @@ class Delivery:
         executor.may_recreate = (
             approved or work.rollback or site.bundle.spec.approval == "Automatic"
         )
+        earlier = len(executor.changes)
+        async with site.memory.lock:
+            site.memory.go_by(site.bundle.spec, plan.revision)
         if work.packed:
             async with site.work():
                 await self._journal.store.save(work.packed)
@@ -234,7 +264,10 @@ class Delivery:
             if not plan.new_content:
                 # Only now, so that instance records that failed to follow are tried again.
                 ledger.begin(work.entry, plan.revision, ())
-            ledger.finish(plan.revision, executor.summary, _now())
+            if plan.stale:
+                # Or a repair that goes by the status of the revision before would undo the prune.
+                await commit_before_write(site, ledger)
+            ledger.finish(plan.revision, executor.summary(earlier), _now())
         except ReconcileError as exc:
             ledger.fail(site.mask(exc.message), _now())
             raise
@@ -242,7 +275,7 @@ class Delivery:
             await still_current()
             await executor.prune(plan, guard_claims=not approved)
             if plan.new_content:
-                ledger.summarize(executor.summary)
+                ledger.summarize(executor.summary(earlier))
         ledger.update(approved=None)
         site.memory.settled = self._signature()
 

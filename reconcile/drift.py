@@ -14,7 +14,8 @@ from reconcile import baseline, ownership
 from reconcile.baseline import Guarded
 from reconcile.concurrency import each
 from reconcile.errors import ReconcileError, RetryableError, about
-from reconcile.memory import Checked, Fight, Findings
+from reconcile.fights import after_repair
+from reconcile.memory import Checked, Findings
 from reconcile.outcome import Notice
 from reconcile.site import GONE, Site
 from reconcile.steps.apply import Desired, ensure_namespace, mark_if_preexisting, replace
@@ -25,22 +26,11 @@ from ssa.apply import Action, Change, commit, examine
 from ssa.explain import explain
 from ssa.health import State
 from ssa.objects import Object, Ref
+from ssa.order import waves
 from ssa.stamp import stamp
 
-# This many repairs of the same fields in a row make a fight; each further one waits twice as long.
-_FIGHT_AFTER = 5
-_LONGEST_PAUSE = 300.0
-# A fight is over when the fields are left alone this long beyond the pause.
-_CALM = 60.0
 # Pods change without their workload changing, so an unhealthy one is asked again.
 _RECHECK_UNHEALTHY = 10.0
-
-
-def pause(fight: Fight) -> float:
-    """How long after the last repair the next must wait."""
-    if fight.repairs < _FIGHT_AFTER:
-        return 0.0
-    return float(min(2 ** min(fight.repairs - _FIGHT_AFTER, 16), _LONGEST_PAUSE))
 
 
 async def check(
@@ -69,7 +59,9 @@ async def check(
     site.observer.follow(guarded)
     inspection = _Inspection(site, notify, may_adopt)
     due = [ref for ref in guarded if not same or _is_suspect(site, ref) or _is_troubled(site, ref)]
-    await each(due, lambda ref: inspection.inspect(guarded[ref]))
+    # A deleted Namespace or CRD comes back before what it took along.
+    for wave in waves(guarded[ref].object for ref in due):
+        await each(wave, lambda obj: inspection.inspect(guarded[Ref.of(obj)]))
     memory.baseline = signature
     memory.findings = inspection.findings(guarded)
     return memory.findings
@@ -79,11 +71,10 @@ async def _load(site: Site, store: StateStore, state: TargetStatus) -> dict[Ref,
     newest, before = baseline.digests(state)
     if newest is None:
         return {}
-    return baseline.guarded(
-        state,
-        site.uses(await store.revision(newest)),
-        site.uses(await store.revision(before)) if before else None,
-    )
+    revision = site.uses(await store.revision(newest))
+    site.memory.go_by(site.bundle.spec, revision)
+    replaced = site.uses(await store.revision(before)) if before else None
+    return baseline.guarded(state, revision, replaced, site.bundle.spec.wait)
 
 
 def _is_suspect(site: Site, ref: Ref) -> bool:
@@ -120,7 +111,7 @@ class _Inspection:
             if healthy or not item.judged:
                 return
         fight = site.memory.fights.get(ref)
-        if fight and time.monotonic() < fight.last + pause(fight):
+        if fight and fight.is_paused(time.monotonic()):
             return
         live = await site.client.get(ref)
         digest, drift = desired.digest, ""
@@ -182,19 +173,15 @@ class _Inspection:
             await replace(site, change.live)
         await mark_if_preexisting(site, change)
         live = await commit(site.client, change, desired.options)
-        repairs = self._count_repair(desired.ref, description or f"{desired.ref} changes hands")
-        if repairs == _FIGHT_AFTER:
-            self._tell(Reason.DRIFT_CONTESTED, _contested(site.memory.fights[desired.ref]), True)
+        before = site.memory.fights.get(desired.ref)
+        what = description or f"{desired.ref} changes hands"
+        fight = after_repair(before, what, change.managers, time.monotonic())
+        site.memory.fights[desired.ref] = fight
+        if fight.pause and not (before and before.pause):
+            self._tell(Reason.DRIFT_CONTESTED, str(fight), error=True)
         elif description:
             self._tell(Reason.DRIFT_CORRECTED, f"{description}; corrected")
         return live
-
-    def _count_repair(self, ref: Ref, description: str) -> int:
-        now, fight = time.monotonic(), self.site.memory.fights.get(ref)
-        again = fight and fight.description == description and not _is_over(fight, now)
-        repairs = fight.repairs + 1 if fight and again else 1
-        self.site.memory.fights[ref] = Fight(description, repairs, now)
-        return repairs
 
     def _tell(self, reason: Reason, text: str, error: bool = False) -> None:
         self.notify(Notice(reason, on_cluster(self.site.cluster, self.site.mask(text)), error))
@@ -202,19 +189,19 @@ class _Inspection:
     def findings(self, guarded: dict[Ref, Guarded]) -> Findings:
         site, now = self.site, time.monotonic()
         memory = site.memory
-        memory.fights = {r: f for r, f in memory.fights.items() if not _is_over(f, now)}
-        fights = [fight for _, fight in sorted(memory.fights.items()) if pause(fight)]
+        memory.fights = {r: f for r, f in memory.fights.items() if not f.is_over(now)}
+        fights = [fight for _, fight in sorted(memory.fights.items()) if fight.pause]
         checked = {ref: memory.objects[ref] for ref in guarded if ref in memory.objects}
         judged = {ref: found.health for ref, found in checked.items() if guarded[ref].judged}
         unhealthy = {ref: health for ref, health in judged.items() if not health.ready}
         drift = error = None
         if fights:
-            drift = Reason.DRIFT_CONTESTED, site.mask(some([_contested(f) for f in fights]))
+            drift = Reason.DRIFT_CONTESTED, site.mask(some(fights))
         elif left := [found.drift for found in checked.values() if found.drift]:
             drift = Reason.DRIFT_DETECTED, site.mask(some(left))
         if errors := [self.errors[ref] for ref in sorted(self.errors)]:
             error = errors[0].reason, site.mask(some([e.message for e in errors]))
-        delays = [_next_look(fight, now) for fight in fights]
+        delays = [fight.next_look(now) for fight in fights]
         delays += [_RECHECK_UNHEALTHY] if unhealthy else []
         return Findings(
             healthy=not unhealthy if judged else None,
@@ -226,25 +213,8 @@ class _Inspection:
         )
 
 
-def _is_over(fight: Fight, now: float) -> bool:
-    return now > fight.last + pause(fight) + _CALM
-
-
-def _next_look(fight: Fight, now: float) -> float:
-    """Seconds until the pause ends, or else until the fight would be over."""
-    resumes = fight.last + pause(fight)
-    return (resumes if now < resumes else resumes + _CALM) - now + 0.01
-
-
 def _describe(change: Change) -> str:
     if change.live is None:
         return f"{change.ref} was deleted"
     by = f" by {', '.join(change.managers)}" if change.managers else ""
     return f"{change.ref}: {some(change.fields, 10, ', ')} changed{by}"
-
-
-def _contested(fight: Fight) -> str:
-    return (
-        f"{fight.description}, again and again, so repair is backing off; "
-        "if that is meant to be, add a drift.ignore rule"
-    )

@@ -12,6 +12,7 @@ from reconcile.errors import ReconcileError, about
 from reconcile.ledger import ADOPTED, InstanceKey, Ledger, head, instances
 from reconcile.ownership import is_waited_for
 from reconcile.plan import InstancePlan, Plan, Step
+from reconcile.removal import removal_groups, removal_order
 from reconcile.rendered import Stage
 from reconcile.revision import InstanceRevision, digest_of
 from reconcile.site import Site
@@ -35,9 +36,9 @@ class Executor:
     changes: list[tuple[Ref, str]] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
-    @property
-    def summary(self) -> str:
-        counts = Counter(action for _, action in self.changes)
+    def summary(self, since: int) -> str:
+        """Counts of the changes from that index on."""
+        counts = Counter(action for _, action in self.changes[since:])
         return ", ".join(f"{n} {action}" for action, n in counts.items()) or "no object changed"
 
     def changed(self, ref: Ref, action: str) -> None:
@@ -66,7 +67,8 @@ class Executor:
     async def prune(self, plan: Plan, guard_claims: bool) -> None:
         """Delete what is stale, between the delete hooks of the instances that left."""
         site, ledger = self.site, self.ledger
-        leaving = await self.with_delete_hooks(reversed(plan.removed))
+        removed = [key for key in removal_order(ledger.state) if key in plan.removed]
+        leaving = await self.with_delete_hooks(removed)
         staying = set(plan.revision.refs())
         # An instance's namespace stays as long as the instance does, even when empty.
         staying |= {Ref("", "", i.namespace, "") for i in plan.revision.instances}
@@ -75,7 +77,11 @@ class Executor:
             await self.delete_hooks(instance, HookEvent.PRE_DELETE)
         hooks = [Ref.of(hook.object) for instance in leaving for hook in instance.hooks]
         last = [*(ref for ref in plan.stale if leaving and ref.kind == "Namespace"), *hooks]
-        await remover.remove([ref for ref in plan.stale if ref not in last])
+        first = set(plan.stale).difference(last)
+        for groups in (await removal_groups(site, self.store, ledger.state, removed)).values():
+            for group in groups:
+                await remover.remove([ref for ref in group if ref in first])
+        await remover.remove([ref for ref in plan.stale if ref in first])
         for instance in leaving:
             await self.delete_hooks(instance, HookEvent.POST_DELETE)
         await remover.remove(last)
@@ -164,13 +170,17 @@ class Executor:
         return self.site.owner.labels
 
     async def _apply(self, instance: InstanceRevision, stage: Stage, where: str) -> None:
-        ledger = self.ledger
+        site, ledger = self.site, self.ledger
         ledger.announce(f"{where}: applying")
         ledger.stage(instance.key, stage.name, Phase.APPLYING)
         try:
             await self._applier(instance).apply(jobs.still_to_run(ledger.state, stage.objects))
         except ReconcileError as exc:
-            ledger.stage(instance.key, stage.name, Phase.FAILED, self.site.mask(exc.message))
+            ledger.stage(instance.key, stage.name, Phase.FAILED, site.mask(exc.message))
+            # Deleting an object is the way past a field that cannot be changed.
+            for ref in map(Ref.of, stage.objects):
+                if str(ref) in exc.message and (seen := site.observer.peek(ref)):
+                    site.memory.obstacles[ref] = seen
             raise
         ledger.stage(instance.key, stage.name, Phase.APPLIED)
 

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Mapping
 from datetime import datetime
 
-from api.v1alpha1 import Bundle, PlanStatus, names
+from api.v1alpha1 import Bundle, PlanStatus, TargetStatus, names
 from api.v1alpha1.names import Reason
+from reconcile.ledger import head
 from reconcile.outcome import Standing, Verdict
 from reconcile.preview import DESTRUCTIVE, Entry, Preview, summarize
 from reconcile.revision import digest_of
@@ -17,6 +18,19 @@ _CHANGES_SHOWN = 100
 def needs_approval(bundle: Bundle, preview: Preview, new_content: bool) -> bool:
     mode = bundle.spec.approval
     return mode != "Automatic" and (preview.destructive or (mode == "Manual" and new_content))
+
+
+def is_void(bundle: Bundle, state: TargetStatus, cluster: str) -> bool:
+    """Whether a recorded approval must be checked against the annotation again.
+
+    A new spec may destroy more with the same content, by `force` or `prune`. Before the rollout
+    starts the approval can be withdrawn; but a group's id no longer fits once a part of it is done.
+    """
+    ready, newest = bundle.status.condition(names.ConditionType.READY), head(state)
+    if ready is None or ready.observed_generation != bundle.metadata.generation:
+        return True
+    started = newest is not None and newest.id == state.approved
+    return not started and not (cluster and names.APPROVE in bundle.metadata.annotations)
 
 
 def plan_status(

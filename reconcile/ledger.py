@@ -119,6 +119,13 @@ class Ledger:
         assert newest is not None
         if newest.result is not Result.SUCCEEDED:
             self._head(result=Result.SUCCEEDED, summary=summary, message=None, finished_at=now)
+        for key, status in instances(self.state).items():
+            # A stage that never got ready is done with once it is no longer waited for.
+            stages = [
+                StageStatus(name=s.name, phase=Phase.APPLIED) if s.phase in _BROKEN else s
+                for s in status.stages
+            ]
+            self._instance(key, stages=stages)
         wanted = [ref for ref in revision.refs() if ref in self._inventory]
         ordered = {ref: ref for ref in wanted} | self._inventory
         self.inventory_changed |= list(ordered) != list(self._inventory)

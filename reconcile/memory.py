@@ -7,7 +7,10 @@ import asyncio
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from api.v1alpha1 import BundleSpec
 from api.v1alpha1.names import Reason
+from reconcile.fights import Fight
+from reconcile.revision import Revision
 from ssa.health import Health
 from ssa.objects import Ref
 
@@ -39,15 +42,6 @@ class Checked:
         return not same and not is_later(self.resource_version, seen.resource_version)
 
 
-@dataclass(slots=True)
-class Fight:
-    """Repairs of the same fields in quick succession."""
-
-    description: str
-    repairs: int
-    last: float
-
-
 @dataclass(frozen=True, slots=True)
 class Findings:
     """The state of what is applied, as far as the Bundle's conditions show it."""
@@ -73,6 +67,10 @@ class Memory:
     # The state for which a plan was last found to have nothing to do.
     settled: object = None
     warnings: tuple[str, ...] = ()
+    # The drift mode and the health checks by which the objects were checked.
+    rules: object = None
+    # The objects that stopped the last attempt, as they were. News of one is worth a retry.
+    obstacles: dict[Ref, Sighting] = field(default_factory=dict)
     # Held by drift repair from reading status until its last write.
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
@@ -80,6 +78,15 @@ class Memory:
         self.objects.clear()
         self.fights.clear()
         self.baseline = self.settled = None
+
+    def go_by(self, spec: BundleSpec, revision: Revision) -> None:
+        """Forget what was concluded under other rules. The caller holds the lock."""
+        module_checks = {hash(instance.health_checks) for instance in revision.instances}
+        rules = spec.drift.mode, spec.health_check_exprs, module_checks
+        if self.rules not in (None, rules):
+            self.baseline = None
+            self.objects.clear()
+        self.rules = rules
 
 
 def is_later(version: str, other: str) -> bool:

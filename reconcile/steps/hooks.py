@@ -33,14 +33,16 @@ async def run_hooks(applier: Applier, key: InstanceKey, step: RunHooks) -> None:
     def name(obj: Object) -> str:
         return f"{step.event}/{Ref.of(obj).id}"
 
+    # Another event may be using the same objects by now.
+    if step.event in done:
+        return
     if not runners:
         # With no Job to help, the objects themselves are the hook, and they stay.
-        if step.event not in done:
-            await applier.apply(helpers)
-            refs = [Ref.of(obj) for obj in helpers if is_waited_for(obj)]
-            await wait.ready(site, refs, applier.module_checks)
-            ledger.hook_succeeded(key, step.run, step.event)
-            await ledger.commit()
+        await applier.apply(helpers)
+        refs = [Ref.of(obj) for obj in helpers if is_waited_for(obj)]
+        await wait.ready(site, refs, applier.module_checks)
+        ledger.hook_succeeded(key, step.run, step.event)
+        await ledger.commit()
         return
     if todo := [obj for obj in runners if name(obj) not in done]:
         await applier.apply(helpers)
@@ -54,6 +56,7 @@ async def run_hooks(applier: Applier, key: InstanceKey, step: RunHooks) -> None:
     remover = Remover(site, ledger, lambda _ref, _action: None)
     await remover.remove([r for r in map(Ref.of, helpers) if r.group_kind not in HOLDS_DATA])
     remover.finish()
+    ledger.hook_succeeded(key, step.run, step.event)
 
 
 async def _start(applier: Applier, obj: Object, mark: str) -> None:

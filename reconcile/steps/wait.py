@@ -6,12 +6,13 @@ from collections.abc import Awaitable, Callable, Sequence
 from api.v1alpha1.names import Reason
 from reconcile.concurrency import each
 from reconcile.errors import RevisionError, about
-from reconcile.memory import is_later
+from reconcile.memory import Sighting, is_later
 from reconcile.site import GONE, Site
 from reconcile.wording import some
 from ssa.explain import explain
 from ssa.health import Health, State
 from ssa.objects import Object, Ref
+from ssa.stamp import stamp
 
 # Judges an object that was just read; the flag asks it to look deeper, at the object's Pods.
 Judge = Callable[[Ref, Object | None, bool], Awaitable[Health]]
@@ -31,20 +32,25 @@ async def until(
     deadline = clock() + site.bundle.spec.timeout_seconds
     delay, poll_at = _REPORT_AFTER, clock() + _REPORT_AFTER
     pending = dict.fromkeys(refs, Health(State.IN_PROGRESS))
-    versions: dict[Ref, str] = {}
+    read: dict[Ref, Sighting] = {}
     deep: set[Ref] = set()
 
     async def look(ref: Ref) -> None:
         with about(ref):
             live = await site.client.get(ref)
-            versions[ref] = live["metadata"]["resourceVersion"] if live else ""
+            if live is None:
+                read.pop(ref, None)
+            else:
+                read[ref] = Sighting(live["metadata"]["resourceVersion"], stamp(live))
             pending[ref] = await judge(ref, live, ref in deep)
         if pending[ref].ready:
             del pending[ref]
 
     def has_news(ref: Ref) -> bool:
-        seen, known = site.observer.peek(ref), versions[ref]
-        return seen is None or not known or is_later(seen.resource_version, known)
+        seen, known = site.observer.peek(ref), read.get(ref)
+        if seen is None or known is None:
+            return True
+        return is_later(seen.resource_version, known.resource_version)
 
     site.observer.follow(refs)
     with site.observer.changes() as changes:
@@ -55,6 +61,7 @@ async def until(
                 ref: health for ref, health in pending.items() if health.state is State.FAILED
             }
             if failed or not pending or (polled and clock() >= deadline):
+                site.memory.obstacles |= {ref: read[ref] for ref in pending if ref in read}
                 return failed or pending
             if polled and report is not None:
                 await report(describe(pending))
