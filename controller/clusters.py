@@ -48,6 +48,8 @@ class Cluster:
     permits: Permits
     drift_permits: Permits = field(default_factory=lambda: Permits(_DRIFT_CHECKS_AT_ONCE))
     presences: int = 0
+    # Whether it is known what the credentials may watch.
+    probed: bool = False
 
     def confine(self) -> None:
         """Watch namespace by namespace, as credentials without cluster-wide rights must."""
@@ -65,6 +67,8 @@ class Presence:
     memory: Memory
     # Objects that changed since drift repair last looked; None stands for any of them.
     touched: set[Ref | None] = field(default_factory=set)
+    # Whether the cluster failed to answer when it was last asked who it is.
+    unreachable: bool = False
 
 
 class Clusters:
@@ -172,7 +176,12 @@ class Clusters:
         )
 
     def _touch(self, place: Place, ref: Ref | None) -> None:
-        self._presences[place.key][place.cluster].touched.add(ref)
+        presence = self._presences[place.key][place.cluster]
+        presence.touched.add(ref)
+        if presence.unreachable and ref is None:
+            # A watch is back, so the retry need not wait out its backoff.
+            presence.unreachable = False
+            self._triggers.wake(place.key)
         self._triggers.touched(place)
 
 

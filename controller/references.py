@@ -49,7 +49,7 @@ class References:
         self._wake = wake
         self._blinded = blinded
         self._on_cache = on_cache
-        # The version that each subscriber has read; None while that is not known.
+        # The version that each subscriber has read; None until it has read the latest news.
         self._subscribers: dict[Subject, dict[Key, str | None]] = {}
         self._subjects: dict[Key, set[Subject]] = {}
         self._cache: LRUCache[Subject, tuple[str, bytes]] = LRUCache(
@@ -62,22 +62,30 @@ class References:
         except UnknownKindError:
             # Its scope is not known either, and it may turn out to have none.
             for subject in (self._subject(ref), self._subject(replace(ref, namespace=""))):
-                self._subscribe(reading, subject, _ABSENT)
-            self._subscribe(reading, _ANY_CRD, _ABSENT)
+                self._subscribe(reading, subject)
+                self._saw(reading.key, subject, _ABSENT)
+            self._subscribe(reading, _ANY_CRD)
             return None
         namespace = ref.namespace if resource.namespaced else ""
         subject = self._subject(replace(ref, namespace=namespace, version=resource.version))
-        informer = self._subscribe(reading, subject, None)
+        informer = self._subscribe(reading, subject)
         if not informer.synced:
             with suppress(TimeoutError):
-                await asyncio.wait_for(informer.settled(), _FIRST_LIST_SECONDS)
+                async with asyncio.timeout(_FIRST_LIST_SECONDS):
+                    await informer.settled()
+        unlisted = not informer.synced
         # Only what the controller's own rights read is shared, and at one version alone.
-        shared = reading.client is self.client and ref.version in ("", resource.version)
+        is_watched_version = ref.version in ("", resource.version)
+        shared = reading.client is self.client and is_watched_version
         found = self._cached(subject, informer) if shared and not reading.fresh else None
         if found is None:
             found = await self._fetch(reading, ref, subject, shared)
-        if reading.key in self._subscribers.get(subject, ()):
-            self._subscribers[subject][reading.key] = _resource_version(found) if found else _ABSENT
+        version = _resource_version(found) if found else _ABSENT
+        if found or is_watched_version:
+            self._saw(reading.key, subject, version)
+        # The first list arrived during the read, and may have shown something newer.
+        if unlisted and is_later(informer.items.get(subject[1], ""), version or "0"):
+            self._wake(reading.key)
         return found
 
     def retain(self, key: Key, subjects: set[Subject]) -> None:
@@ -116,11 +124,19 @@ class References:
             self._cache[subject] = _resource_version(found), bytes(memoryview(orjson.dumps(found)))
         return found
 
-    def _subscribe(self, reading: "Reading", subject: Subject, seen: str | None) -> Informer[str]:
+    def _subscribe(self, reading: "Reading", subject: Subject) -> Informer[str]:
         reading.subjects.add(subject)
         self._subjects.setdefault(reading.key, set()).add(subject)
-        self._subscribers.setdefault(subject, {})[reading.key] = seen
+        self._subscribers.setdefault(subject, {}).setdefault(reading.key, None)
         return self.watches.use(subject[0], subject)
+
+    def _saw(self, key: Key, subject: Subject, version: str) -> None:
+        if key not in (subscribers := self._subscribers.get(subject, {})):
+            return
+        # A read that is ahead of the watch hides the change, which an earlier read has missed.
+        if subscribers[key] not in (None, version):
+            self._wake(key)
+        subscribers[key] = version
 
     def _unsubscribe(self, key: Key, subject: Subject) -> None:
         subjects, subscribers = self._subjects.get(key, set()), self._subscribers.get(subject, {})
@@ -141,6 +157,7 @@ class References:
             listed = old is None and seen is None and not self._is_synced(kind)
             known = bool(seen and new) and (new == seen or is_later(seen or "", new or ""))
             if not (listed or known):
+                self._subscribers[kind, name][key] = None
                 self._wake(key)
 
     def _synced(self, kind: Kind, synced: bool) -> None:

@@ -14,16 +14,20 @@ from controller.environment import Environment
 from controller.references import Reading
 from controller.runtime.permits import Rank
 from controller.writer import BundleWriter
-from reconcile.clusters import acting_as, identify, read_kubeconfig
+from reconcile.clusters import acting_as, identify, is_confined, read_kubeconfig
 from reconcile.dependencies import bundle_ref, bundles_needed_by
-from reconcile.errors import RetryableError, about
+from reconcile.errors import ReconcileError, RetryableError, about
 from reconcile.journal import OWN
 from reconcile.outcome import Notice
 from reconcile.reader import Reader
 from reconcile.site import Site
 from reconcile.status import is_requested
 from ssa.client import Client
+from ssa.errors import ApiError
 from ssa.objects import Object, Ref
+
+# A pass whose cluster takes longer than this to answer makes room for another.
+_SLOW_SECONDS = 0.5
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,14 +63,16 @@ class Session:
 
     async def site(self, cluster: str, kube_config: KubeConfig | None) -> Site:
         clusters, bundle = self._clusters, self._bundle
-        if kube_config is None:
-            await self._require_account()
-            target, client = clusters.own, self._home
-        else:
-            data = await read_kubeconfig(self.reader, bundle.namespace, kube_config)
-            target = clusters.remote(bundle.namespace, data, kube_config)
-            client = self._acting(target)
-        presence = clusters.enter(Place(self._key, cluster), target)
+        place = Place(self._key, cluster)
+        try:
+            target = await self._target(kube_config)
+        except ReconcileError as exc:
+            # Drift repair must not go on with an identity that was taken away.
+            if not isinstance(exc.__cause__, ApiError):
+                clusters.leave(place)
+            raise
+        client = self._home if target is clusters.own else self._acting(target)
+        presence = clusters.enter(place, target)
         presence.observer.on_wait = self._turn.waiting
         return Site(
             bundle,
@@ -85,10 +91,20 @@ class Session:
         if cluster == OWN:
             clusters.own_identity = clusters.own_identity or await identify(clusters.own.client)
             return clusters.own_identity
-        target = clusters.presences(self._key)[cluster].cluster
-        identity = await identify(target.client)
-        if identity == target.client.server:
-            target.confine()
+        if (presence := clusters.presences(self._key).get(cluster)) is None:
+            raise RetryableError(Reason.RECONCILIATION_FAILED, "its kubeconfig was taken away")
+        target = presence.cluster
+        slow = asyncio.get_running_loop().call_later(_SLOW_SECONDS, self._turn.waiting)
+        try:
+            identity = await identify(target.client)
+            if not target.probed and await is_confined(target.client):
+                target.confine()
+        except ReconcileError:
+            presence.unreachable = True
+            raise
+        finally:
+            slow.cancel()
+        target.probed, presence.unreachable = True, False
         return identity
 
     async def dependents(self) -> list[Ref]:
@@ -126,6 +142,13 @@ class Session:
         for cluster in {clusters.own, *(presence.cluster for presence in presences)}:
             used = (r.subjects for r in self._readings if r.references is cluster.references)
             cluster.references.retain(key, set().union(*used))
+
+    async def _target(self, kube_config: KubeConfig | None) -> Cluster:
+        if kube_config is None:
+            await self._require_account()
+            return self._clusters.own
+        data = await read_kubeconfig(self.reader, self._bundle.namespace, kube_config)
+        return self._clusters.remote(self._bundle.namespace, data, kube_config)
 
     def _acting(self, cluster: Cluster) -> Client:
         default = self._env.settings.tenancy.default_service_account

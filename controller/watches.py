@@ -46,6 +46,7 @@ class Watches(Generic[T, U]):
         self._on_synced = on_synced
         self._label_selector = label_selector
         self.running: dict[Kind, Watch[T, U]] = {}
+        self._closed = False
 
     def use(self, kind: Kind, user: U) -> Informer[T]:
         if (watch := self.running.get(kind)) is None:
@@ -64,6 +65,8 @@ class Watches(Generic[T, U]):
             )
             # An empty context, or its logs would carry the name of the Bundle that came first.
             task = asyncio.create_task(informer.run(), context=contextvars.Context())
+            if self._closed:  # Work that was under way must not leave a watch behind.
+                task.cancel()
             watch = self.running[kind] = Watch(informer, task)
         watch.users.add(user)
         return watch.informer
@@ -82,6 +85,7 @@ class Watches(Generic[T, U]):
                 watch.informer.nudge()
 
     async def aclose(self) -> None:
+        self._closed = True
         tasks = [watch.task for watch in self.running.values()]
         self.running.clear()
         for task in tasks:

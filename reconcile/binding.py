@@ -2,10 +2,11 @@
 
 from api.v1alpha1 import Bundle, KubeConfig, TargetStatus, names
 from api.v1alpha1.names import Reason
-from reconcile.errors import RetryableError, StateError, about
+from reconcile.clusters import is_same_cluster
+from reconcile.errors import StateError, about
 from reconcile.host import Host
 from reconcile.journal import OWN, Journal
-from reconcile.ledger import Ledger
+from reconcile.ledger import Ledger, instances
 from reconcile.outcome import Notice
 from reconcile.revision import digest_of
 from reconcile.site import Site
@@ -42,43 +43,65 @@ async def attach(
     identity = await host.identity(cluster)
     try:
         ledger = await journal.ledger(cluster)
-        if journal.clusters[cluster].identity not in (None, identity) and ledger.state.history:
-            raise StateError(
-                Reason.RECONCILIATION_FAILED,
-                "the kubeconfig now leads to another cluster than the one that holds the objects; "
-                "restore it, and give the new cluster a name of its own",
-            )
+        if ledger.state.history:
+            _require_bound(journal, cluster, identity)
     except StateError as exc:
         if cluster not in abandoned(bundle):
             raise StateError(exc.reason, f"{exc.message}; or, {abandon_hint(cluster)}") from None
         await record_leftovers(bundle, host, journal, cluster)
         ledger = journal.reset(cluster)
-    journal.describe(cluster, kube_config=kube_config)
-    _bind(bundle, journal, cluster, identity)
+        async with site.memory.lock:
+            site.memory.forget()
+    journal.describe(cluster, kube_config=kube_config, identity=identity)
     return site, ledger
 
 
-def _bind(bundle: Bundle, journal: Journal, cluster: str, identity: str) -> None:
-    listed = {entry.name for entry in bundle.spec.clusters or ()}
-    for name, other in journal.clusters.items():
-        if name != cluster and {name, cluster} <= listed and other.identity == identity:
-            message = f"it is the same cluster as {name}; list each cluster once"
-            raise RetryableError(Reason.INVALID_SPEC, message)
-    journal.describe(cluster, identity=identity)
+async def confirm(host: Host, journal: Journal, cluster: str) -> None:
+    """Raises unless the cluster still answers, and is still the one that was attached."""
+    if cluster != OWN:
+        _require_bound(journal, cluster, await host.identity(cluster))
+
+
+def _require_bound(journal: Journal, cluster: str, identity: str) -> None:
+    if not is_same_cluster(journal.clusters[cluster].identity, identity):
+        raise StateError(
+            Reason.RECONCILIATION_FAILED,
+            "the kubeconfig now leads to another cluster than the one that holds the objects; "
+            "restore it, and give the new cluster a name of its own",
+        )
+
+
+def twins(bundle: Bundle, journal: Journal, cluster: str) -> list[str]:
+    """The other entries of spec.clusters that lead to the same cluster."""
+    if cluster == OWN:
+        return []
+    mine = journal.clusters[cluster].identity
+    others = (entry.name for entry in bundle.spec.clusters or () if entry.name != cluster)
+    return [name for name in others if is_same_cluster(journal.clusters[name].identity, mine)]
 
 
 async def succeed(
-    bundle: Bundle, host: Host, journal: Journal, cluster: str, ledger: Ledger
+    bundle: Bundle, host: Host, journal: Journal, cluster: str, ledger: Ledger, orphans: bool
 ) -> None:
     """Take over from a retired name of this cluster, whose clean-up would delete our objects."""
     for name in retired(bundle, journal):
+        if name in abandoned(bundle) or (ledger.state.history and orphans):
+            continue
         mine, theirs = [await _identity(host, journal, each) for each in (cluster, name)]
-        if mine == theirs and name in retired(bundle, journal):
-            old = await journal.ledger(name)
-            ledger.track(old.inventory)
-            if not ledger.state.history:
-                ledger.update(**{f: getattr(old.state, f) for f in TargetStatus.model_fields})
-            journal.close(name)
+        if not is_same_cluster(mine, theirs):
+            continue
+        old = await journal.ledger(name)
+        if name not in retired(bundle, journal):
+            continue  # A twin was quicker.
+        ledger.track(old.inventory)
+        if ledger.state.history:
+            # Instances without stages are those that have left, and are pruned as such.
+            left = {k: s.model_copy(update={"stages": []}) for k, s in instances(old.state).items()}
+            mine_too = instances(ledger.state)
+            ledger.update(instances=list((mine_too | left | mine_too).values()))
+        else:
+            ledger.update(**{f: getattr(old.state, f) for f in TargetStatus.model_fields})
+        journal.close(name)
 
 
 async def _identity(host: Host, journal: Journal, cluster: str) -> str | None:

@@ -6,6 +6,7 @@ from api.v1alpha1 import Bundle, KubeConfig
 from api.v1alpha1.names import Reason
 from reconcile.errors import RetryableError, about
 from reconcile.reader import Reader
+from reconcile.revision import digest_of
 from ssa.client import Client
 from ssa.errors import ApiError, KubeconfigError
 from ssa.objects import Ref
@@ -56,7 +57,7 @@ async def connect(reader: Reader, namespace: str, kube_config: KubeConfig) -> Cl
 
 
 async def identify(client: Client) -> str:
-    """What stays the same when credentials or addresses change, and differs for a new cluster."""
+    """The UID of kube-system, if the credentials may see it, and a digest of the address."""
     with about(""):
         try:
             namespace = await client.get(_KUBE_SYSTEM)
@@ -64,8 +65,30 @@ async def identify(client: Client) -> str:
             if exc.status != 403:
                 raise
             namespace = None
-    # Credentials confined to a namespace cannot see it; the address is then all there is.
-    return str(namespace["metadata"]["uid"]) if namespace else client.server
+    return f"{namespace['metadata']['uid'] if namespace else ''}/{digest_of(client.server, 12)}"
+
+
+def is_same_cluster(identity: str | None, other: str | None) -> bool:
+    """The UID outlasts a change of address; without both UIDs, the address is all there is."""
+    if identity is None or other is None:
+        return False
+    uid, _, address = identity.partition("/")
+    other_uid, _, other_address = other.partition("/")
+    return uid == other_uid if uid and other_uid else address == other_address
+
+
+async def is_confined(client: Client) -> bool:
+    """Whether the credentials cannot list across namespaces."""
+    with about(""):
+        try:
+            await client.list(
+                "v1", "ConfigMap", field_selector="metadata.name=probe", metadata_only=True
+            )
+        except ApiError as exc:
+            if exc.status != 403:
+                raise
+            return True
+    return False
 
 
 def acting_as(client: Client, bundle: Bundle, default_account: str = "") -> Client:

@@ -78,7 +78,7 @@ async def unmet(bundle: Bundle, host: Host, revisions: Mapping[Ref, str]) -> Ver
         with about(f"dependency {ref}"):
             found = await reader.get(ref)
             if found is None:
-                problem = "does not exist"
+                problem = await _absence(host, ref)
             elif dependency.ready_expr:
                 ready = await cel.is_ready(dependency.ready_expr, bundle.dump(), found)
                 problem = "" if ready else "does not satisfy readyExpr"
@@ -106,12 +106,32 @@ async def _locate(bundle: Bundle, host: Host, dependency: Dependency) -> tuple[R
     return ref, host.reader if near or is_bundle else host.home_reader
 
 
+async def _absence(host: Host, ref: Ref) -> str:
+    try:
+        await host.services.client.resource(ref.group, ref.version, ref.kind)
+    except UnknownKindError:
+        return (
+            f"does not exist: {ref.api_version} has no kind {ref.kind} yet; "
+            "install its CRD, or correct the dependency's apiVersion"
+        )
+    return "does not exist"
+
+
+def _is_static(obj: Object) -> bool:
+    """Whether it is one of the few Flux objects that never get a status."""
+    if obj["kind"] == "HelmRepository":
+        return bool((obj.get("spec") or {}).get("type") == "oci")
+    return obj["kind"] in ("Alert", "Provider")
+
+
 def _not_ready(obj: Object) -> str:
     """Says that it is not, and by which reason, but quotes no message of another owner."""
     ready = condition(obj, "Ready")
     generation = obj["metadata"].get("generation")
     if ready and ready.get("observedGeneration", generation) != generation:
         return "has not caught up with its latest change"
+    if not ready and _is_static(obj) and "deletionTimestamp" not in obj["metadata"]:
+        return ""
     flux_like = Ref.of(obj).group.endswith(".fluxcd.io")
     is_ready = ready.get("status") == "True" if ready else not flux_like
     if is_ready and assess(obj).ready:
@@ -168,7 +188,11 @@ async def dependents_first(bundle: Bundle, host: Host) -> Verdict | None:
         # In a cycle each would wait for the other for ever.
         if found is None or await _path(host.reader, needed, ref, confined):
             continue
-        (leaving if found["metadata"].get("deletionTimestamp") else staying).append(ref)
+        if "deletionTimestamp" not in found["metadata"]:
+            staying.append(ref)
+        # Without the finalizer it is cleaned up, whatever else may keep it.
+        elif names.FINALIZER in (found["metadata"].get("finalizers") or ()):
+            leaving.append(ref)
     reason = Reason.DEPENDENCY_NOT_READY
     if leaving:
         return Verdict(Standing.WAITING, reason, f"waiting for the deletion of {some(leaving)}")

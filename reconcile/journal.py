@@ -13,6 +13,7 @@ from api.v1alpha1 import (
     InventoryEntry,
     TargetStatus,
 )
+from api.v1alpha1.names import ConditionType
 from reconcile.ledger import Ledger, refs
 from reconcile.status import in_progress
 from reconcile.store import StateStore, digests_in
@@ -38,11 +39,16 @@ class Journal:
         self._write = write
         self._written = bundle.status
         self._named = digests_in(bundle.status)
+        # A pass that was cut off between two clusters leaves no other trace of it.
+        ready = bundle.status.condition(ConditionType.READY)
+        self._cut_off = bool(bundle.status.clusters and ready and ready.status == "Unknown")
         self._lock = asyncio.Lock()
         self._ledgers: dict[str, Ledger] = {}
         # The listed clusters come first and in their order; those taken off the list follow.
         self.clusters = {c.name: ClusterStatus(name=c.name) for c in bundle.spec.clusters or ()}
         self.clusters |= {c.name: c for c in bundle.status.clusters or ()}
+        for cluster in bundle.spec.clusters or ():
+            self.describe(cluster.name, group=cluster.group)
 
     def state(self, cluster: str) -> TargetStatus:
         if ledger := self._ledgers.get(cluster):
@@ -116,7 +122,7 @@ class Journal:
         """Delete the state that status no longer names."""
         keep = digests_in(self._written)
         await self.store.drop(sorted((self._named | self.store.saved) - keep))
-        if thoroughly:
+        if thoroughly or self._cut_off:
             await self.store.sweep(keep)
 
     async def _store_inventory(self, ledger: Ledger) -> str | None:

@@ -1,5 +1,7 @@
 """Takes a Bundle to its clusters group by group, through the gates. Its own is a group of one."""
 
+import asyncio
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
@@ -8,7 +10,7 @@ from api.v1alpha1 import Bundle, PlanStatus
 from api.v1alpha1.names import Reason
 from reconcile import binding, cel, dependencies, gates, teardown
 from reconcile.concurrency import each
-from reconcile.errors import StateError
+from reconcile.errors import ReconcileError, StateError
 from reconcile.host import Host
 from reconcile.journal import Journal
 from reconcile.member import Member
@@ -19,6 +21,8 @@ from reconcile.windows import next_opening
 from reconcile.wording import on_cluster, some, timestamp
 
 _CLUSTERS_AT_ONCE = 16
+# A pass that ends sooner than this has reached every cluster soon enough.
+_GUARD_AFTER = 1.0
 
 
 class Rollout:
@@ -28,7 +32,9 @@ class Rollout:
         self._journal = journal
         self._pinning = pinning
         listed = bundle.spec.clusters or ()
-        self._members = [Member(c.name, c.group or "", c.kube_config) for c in listed] or [Member()]
+        self._members = [
+            Member(bundle, host, journal, c.name, c.group or "", c.kube_config) for c in listed
+        ] or [Member(bundle, host, journal)]
         # Why no further cluster may start.
         self._halt: Verdict | None = None
         self._held_plan: PlanStatus | None = None
@@ -41,46 +47,87 @@ class Rollout:
         groups: dict[str, list[Member]] = {}
         for member in self._members:
             groups.setdefault(member.group, []).append(member)
-        for name, members in groups.items():
-            await self._group(members)
-            self._halt = self._halt or self._soaking(name, members)
+        guarding = asyncio.create_task(self._guard())
+        try:
+            for name, members in groups.items():
+                await self._group(members)
+                self._halt = self._halt or self._soaking(name, members)
+        finally:
+            guarding.cancel()
+            await asyncio.wait([guarding])
         await self._pinning.finish()
         verdict = self._overall()
         if verdict.standing is Standing.READY:
             verdict = await self._retire() or verdict
         return self._outcome(verdict)
 
+    async def _guard(self) -> None:
+        """After a restart, a cluster that is slow must not leave those behind it unwatched."""
+        if len(self._members) > 1:
+            await asyncio.sleep(_GUARD_AFTER)
+            await each(self._members, Member.guard, len(self._members))
+
     async def _group(self, members: list[Member]) -> None:
-        bundle, host, journal = self._bundle, self._host, self._journal
-
-        async def prepare(member: Member) -> None:
-            await member.prepare(bundle, host, journal, self._pinning)
-            await self._await_dependencies(member)
-
-        await each(members, prepare, _CLUSTERS_AT_ONCE)
+        await each(members, self._prepare, _CLUSTERS_AT_ONCE)
         idle = [member for member in members if member.work is None]
-        await each(idle, self._conclude, _CLUSTERS_AT_ONCE)
-        busy = [member for member in members if member.work is not None]
+        unable = [member for member in idle if member.verdict]
+        await each(idle, lambda member: member.conclude(just_attached=True), _CLUSTERS_AT_ONCE)
+        self._halt_unless_healthy([member for member in idle if member not in unable])
+        busy = [member for member in members if member not in idle]
+        if any(map(_is_new, busy)):
+            await self._judge_again()
         for member in busy:
-            self._obey_halt(member)
+            _obey(member, self._halt or self._halt_in_line(members, member, unable))
         await self._await_approval(busy)
-        # What has begun goes first: if it fails again, nothing new is started.
-        busy.sort(key=lambda member: member.starts_content)
-        await each(busy, self._deliver, bundle.spec.rollout.max_parallel)
+        held = [member for member in busy if member.work is None]
+        await each(held, Member.conclude, _CLUSTERS_AT_ONCE)
+        # What has begun goes first and alone: if it fails again, nothing new is started.
+        new = [member for member in busy if member.starts_content]
+        begun = [member for member in busy if member.work and member not in new]
+        for batch in (begun, new):
+            await each(batch, self._deliver, self._bundle.spec.rollout.max_parallel)
+        self._halt_unless_healthy([*unable, *held])
 
-    async def _await_dependencies(self, member: Member) -> None:
-        # Inputs may be missing because the dependency that creates them is not there yet.
-        unresolved = member.delivery is not None and member.inputs is None and member.verdict
-        denied = member.verdict and member.verdict.standing is Standing.STALLED
-        if self._bundle.spec.depends_on and (member.starts_inputs or (unresolved and not denied)):
-            revisions = member.inputs.source_revisions if member.inputs else {}
-            with member.failing():
-                if waiting := await dependencies.unmet(self._bundle, self._host, revisions):
-                    member.stop(waiting)
+    async def _prepare(self, member: Member) -> None:
+        await member.prepare(self._pinning)
+        if not self._bundle.spec.depends_on:
+            return
+        failure = member.verdict
+        if failure is None and not (member.starts_inputs or member.skips_ahead):
+            return
+        # What is missing may be the dependency's to create: values, an account, a kubeconfig.
+        is_first = not self._journal.state(member.name).history
+        unresolved = member.delivery is not None and member.inputs is None
+        if failure and (failure.standing is Standing.STALLED or not (is_first or unresolved)):
+            return
+        revisions = member.inputs.source_revisions if member.inputs else {}
+        with suppress(ReconcileError) if failure else member.failing():
+            if waiting := await dependencies.unmet(self._bundle, self._host, revisions):
+                member.stop(waiting)
 
-    def _obey_halt(self, member: Member) -> None:
-        if self._halt and member.starts_content:
-            member.stop(self._halt)
+    async def _judge_again(self) -> None:
+        """Earlier groups may have fallen ill while their last clusters were waited for."""
+        done = [member for member in self._members if member.verdict]
+        if self._halt or not any(member.has_worked for member in done):
+            return
+        healthy = list(filter(_is_healthy, done))
+        for member in healthy:
+            member.verdict = None
+        await each(healthy, Member.conclude, _CLUSTERS_AT_ONCE)
+        self._halt_unless_healthy(healthy)
+
+    def _halt_in_line(
+        self, members: list[Member], member: Member, unable: list[Member]
+    ) -> Verdict | None:
+        """A cluster that cannot start keeps its place, and halts those whose turn is later."""
+        size = self._bundle.spec.rollout.max_parallel
+        is_later = unable and members.index(member) // size > members.index(unable[0]) // size
+        return _waiting_for(unable[0]) if is_later else None
+
+    def _halt_unless_healthy(self, members: list[Member]) -> None:
+        for member in members:
+            if self._halt is None and not _is_healthy(member):
+                self._halt = _waiting_for(member)
 
     async def _await_approval(self, members: list[Member]) -> None:
         bundle = self._bundle
@@ -104,21 +151,18 @@ class Rollout:
                 member.delivery.ledger.update(approved=member.work.entry.id)
 
     async def _deliver(self, member: Member) -> None:
-        self._obey_halt(member)
+        _obey(member, self._halt)
         if member.starts_content and (closed := gates.awaiting_window(self._bundle, _now())):
             if preview := await member.preview():
                 self._held_plan = self._held_plan or self._plan_status({member.name: preview})
                 member.stop(closed)
-        elif member.work and member.delivery:
-            with member.failing():
-                await member.delivery.carry_out(member.work, self._pinning.still_current)
-        await self._conclude(member)
-
-    async def _conclude(self, member: Member) -> None:
-        verdict = await member.conclude(self._journal)
-        if verdict.standing is not Standing.READY and self._halt is None:
-            message = f"waiting for cluster {member.name} to be healthy on this revision"
-            self._halt = Verdict(Standing.WAITING, Reason.PROGRESSING, message)
+        elif member.work:
+            await member.deliver(self._pinning, self._members)
+            if member.verdict:
+                # At once: checking a cluster that has failed may take longer than a peer's turn.
+                self._halt_unless_healthy([member])
+        await member.conclude()
+        self._halt_unless_healthy([member])
 
     def _soaking(self, group: str, members: list[Member]) -> Verdict | None:
         soak = parse_duration(self._bundle.spec.rollout.soak)
@@ -221,6 +265,25 @@ class Rollout:
             ),
             warnings=tuple(dict.fromkeys(warnings)),
         )
+
+
+def _is_new(member: Member) -> bool:
+    return member.starts_content or member.starts_inputs
+
+
+def _is_healthy(member: Member) -> bool:
+    """On this revision, which a cluster that is held on an older one is not."""
+    return member.verdict is not None and member.verdict.reason is Reason.SUCCEEDED
+
+
+def _obey(member: Member, halt: Verdict | None) -> None:
+    if halt and _is_new(member):
+        member.stop(halt)
+
+
+def _waiting_for(member: Member) -> Verdict:
+    message = f"waiting for cluster {member.name} to be healthy on this revision"
+    return Verdict(Standing.WAITING, Reason.PROGRESSING, message)
 
 
 def _now() -> datetime:

@@ -1,8 +1,6 @@
 """Removes a Bundle from a cluster. It needs no source, values or render: only what was stored."""
 
-from graphlib import TopologicalSorter
-
-from api.v1alpha1 import Bundle, BundleSpec, KubeConfig, TargetStatus
+from api.v1alpha1 import Bundle, BundleSpec, KubeConfig, Phase, Result
 from api.v1alpha1.names import HookEvent, Reason
 from reconcile import binding, dependencies
 from reconcile.concurrency import each
@@ -10,14 +8,14 @@ from reconcile.errors import ReconcileError, StateError
 from reconcile.execute import Executor
 from reconcile.host import Host
 from reconcile.journal import OWN, Journal
-from reconcile.ledger import InstanceKey, head, instances
+from reconcile.ledger import Ledger
 from reconcile.outcome import Notice, Standing, Verdict
+from reconcile.removal import but_namespaces, removal_groups, removal_order
 from reconcile.steps.apply import commit_before_write
 from reconcile.steps.record import delete_record
 from reconcile.steps.remove import Remover
 from reconcile.wording import on_cluster, some
 from ssa.objects import Ref
-from ssa.order import apply_order
 
 # In `approved`: the cluster is being cleaned up, so its drift is no longer repaired.
 REMOVAL = "removal"
@@ -82,10 +80,12 @@ def _kube_config(bundle: Bundle, journal: Journal, cluster: str) -> KubeConfig |
 async def _uninstall(executor: Executor) -> None:
     site, ledger = executor.site, executor.ledger
     ledger.moved_on()
+    if not site.bundle.metadata.deletion_timestamp:
+        _mark_incomplete(ledger)
     await commit_before_write(site, ledger)
     order = removal_order(ledger.state)
     hooked = {instance.key: instance for instance in await executor.with_delete_hooks(order)}
-    stages = await _stages(executor)
+    stages = await removal_groups(site, executor.store, ledger.state, order)
     waits = site.bundle.spec.deletion_policy == "WaitForTermination"
     remover = Remover(site, ledger, executor.changed)
     remover.propagation = "Foreground" if waits else "Background"
@@ -94,10 +94,10 @@ async def _uninstall(executor: Executor) -> None:
         await executor.delete_hooks(instance, HookEvent.PRE_DELETE)
     later = {ref for groups in stages.values() for group in groups for ref in group}
     later |= {Ref.of(hook.object) for instance in hooked.values() for hook in instance.hooks}
-    await remover.remove(_but_namespaces([ref for ref in ledger.inventory if ref not in later]))
+    await remover.remove(but_namespaces([ref for ref in ledger.inventory if ref not in later]))
     for key in order:
-        for group in reversed(stages.get(key, [])):
-            await remover.remove(_but_namespaces(group))
+        for group in stages.get(key, []):
+            await remover.remove(group)
         if key in hooked:
             await executor.delete_hooks(hooked[key], HookEvent.POST_DELETE)
         await delete_record(site, key)
@@ -105,32 +105,16 @@ async def _uninstall(executor: Executor) -> None:
     remover.finish()
 
 
-def _but_namespaces(refs: list[Ref]) -> list[Ref]:
-    """Namespaces go last of all, since hooks run in them."""
-    return [ref for ref in refs if ref.group_kind != ("", "Namespace")]
-
-
-async def _stages(executor: Executor) -> dict[InstanceKey, list[list[Ref]]]:
-    """The objects of each stage. Without the stored revision, the inventory's order has to do."""
-    if (newest := head(executor.ledger.state)) is None:
-        return {}
-    try:
-        revision = executor.site.uses(await executor.store.revision(newest.digest))
-    except StateError:
-        return {}
-    return {
-        instance.key: [sorted(map(Ref.of, s.objects), key=apply_order) for s in instance.stages]
-        for instance in revision.instances
-    }
-
-
-def removal_order(state: TargetStatus) -> list[InstanceKey]:
-    """Dependents before what they depend on, and otherwise the last installed first."""
-    known = instances(state)
-    current = {key[1]: key for key, status in known.items() if status.stages}
-    graph = {
-        key: [current[name] for name in known[key].depends_on or () if name in current]
-        for key in current.values()
-    }
-    installed = list(TopologicalSorter(graph).static_order())
-    return [*(key for key in known if key not in graph), *reversed(installed)]
+def _mark_incomplete(ledger: Ledger) -> None:
+    """Should the cluster return to the list half cleaned, its revision is rolled out again."""
+    newest, *older = ledger.state.history or []
+    unwritten = {"phase": Phase.APPLYING, "message": None}
+    ledger.update(
+        history=[newest.model_copy(update={"result": Result.SUPERSEDED}), *older],
+        instances=[
+            status.model_copy(
+                update={"stages": [stage.model_copy(update=unwritten) for stage in status.stages]}
+            )
+            for status in ledger.state.instances or ()
+        ],
+    )
