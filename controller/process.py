@@ -176,14 +176,14 @@ async def _listen(stack: AsyncExitStack, env: Environment) -> None:
     def ready() -> str | None:
         if informer.kind_missing:
             return "the Bundle CRD is not installed; run `timoni-controller install --crds-only`"
-        return None if informer.synced else "Bundles are not being watched yet"
+        return None if informer.synced else "Bundles are not being watched"
 
     with _flag("--metrics-addr"):
         await stack.enter_async_context(serve(settings.metrics_addr, metrics_routes(env.metrics)))
     if settings.web_addr:
         from controller.web.app import web_routes
 
-        routes = web_routes(env.bundles, lambda: env.bundles.version, env.services.client)
+        routes = web_routes(env.bundles, lambda: env.bundles.version, env.services.client, ready)
         with _flag("--web-addr"):
             await stack.enter_async_context(serve(settings.web_addr, routes))
     with _flag("--health-addr"):

@@ -96,4 +96,5 @@ def apply_options(spec: BundleSpec, desired: Object) -> ApplyOptions:
         drop_annotations=tuple(key for key in _HELM_ANNOTATIONS if key not in annotations(desired)),
         # The empty pointer exempts an object from drift repair, not from upgrades.
         ignore=tuple(filter(None, ignored_paths(spec, desired))),
+        owner_labels=(names.OWNER_NAME, names.OWNER_NAMESPACE),
     )
