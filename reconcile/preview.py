@@ -17,7 +17,7 @@ from reconcile.steps.record import is_inheritable
 from reconcile.steps.remove import Fate, fate
 from ssa.apply import Action, ApplyOptions, examine
 from ssa.client import Client
-from ssa.errors import ApiError
+from ssa.errors import ApiError, UnknownKindError
 from ssa.intent import Intent
 from ssa.objects import Object, Ref, labels
 
@@ -152,7 +152,7 @@ def _unchecked(obj: Object, live: Object | None, options: ApplyOptions, error: A
         return Entry(ref, "change", live, after, validated=False, note=reason, refused=True)
     # What is missing now may be created by an earlier step of the same plan.
     early = error.status == 404
-    note = "its namespace or kind does not exist yet" if early else reason
+    note = "its kind does not exist yet" if isinstance(error, UnknownKindError) else reason
     return Entry(ref, "create", None, obj, validated=False, note=note, refused=not early)
 
 

@@ -143,7 +143,8 @@ def diff(
 
 def _is_folder(subject: str, expected: bool) -> bool:
     """A bare word names a Bundle even if a folder has that name, unless the flags say otherwise."""
-    return os.path.isdir(subject) and (expected or "/" in subject or subject in (".", ".."))
+    is_path = subject.startswith((".", "/"))
+    return is_path or (os.path.isdir(subject) and (expected or "/" in subject))
 
 
 def _against_base(

@@ -31,7 +31,8 @@ def printable(text: str) -> str:
 
 
 def one_line(text: str) -> str:
-    return " ".join(printable(text).split())
+    lines = (" ".join(line.split()) for line in printable(text).split("\n"))
+    return "; ".join(filter(None, lines)).replace(":; ", ": ")
 
 
 def _coloured(stream: TextIO) -> bool:

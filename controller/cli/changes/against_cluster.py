@@ -1,9 +1,11 @@
 """`diff` against a cluster: the controller's plan, found by dry runs."""
 
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from api.v1alpha1 import Bundle, Runtime, TargetStatus
+from api.v1alpha1.names import Reason
+from controller.cli import terminal
 from controller.cli.build_flags import BuildFlags
 from controller.cli.changes.report import Report
 from controller.cli.changes.subject import (
@@ -28,6 +30,9 @@ from reconcile.scope import rescope
 from reconcile.steps.record import find_installed
 from ssa.client import Client
 from ssa.objects import Ref
+from ssa.pointer import resolve
+
+_LOCATION = [("spec", field) for field in ("url", "ref", "endpoint", "bucketName", "prefix")]
 
 
 async def reports(
@@ -37,6 +42,7 @@ async def reports(
     async with open_workbench(flags, client=session.client) as bench:
         found = []
         for bundle in [live] if live else await _chosen(session, bench, name):
+            await _warn_of_moved_sources(session.client, bench, bundle)
             job = await _Job.start(session.client, bench, bundle, impersonate)
             found += await job.reports(flags.cluster)
         return found
@@ -60,6 +66,21 @@ async def _chosen(session: Session, bench: Workbench, name: str | None) -> list[
     fields = {"source_ref": local.source_ref, "files": local.files, "runtime": runtime}
     fields["instances"] = None
     return [live.model_copy(update={"spec": live.spec.model_copy(update=fields)})]
+
+
+async def _warn_of_moved_sources(client: Client, bench: Workbench, bundle: Bundle) -> None:
+    """Only an OCIRepository is fetched by its manifest; the others are as the cluster has them."""
+    for ref in verdict.sources(bundle):
+        if ref.kind == "OCIRepository" or ref.name in bench.overrides.local:
+            continue
+        if (given := await replace(bench.given, cluster=None).get(ref)) is None:
+            continue
+        live = await client.get(ref)
+        if live and any(resolve(given, path) != resolve(live, path) for path in _LOCATION):
+            terminal.warning(
+                f"{ref} points elsewhere in the files, but the cluster's artifact is used; "
+                f"check it out, and pass --source {ref.name}=DIR"
+            )
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,13 +131,19 @@ class _Job:
                 plan = make_plan(revision, state, inventory, spec, adopted=found.keys)
                 result = await preview(client, bundle, plan, state)
             except ReconcileError as error:
-                raise UserError(veil.text(error.message)) from None
+                raise UserError(veil.text(error.message) + self._hint(error)) from None
         newest = next(iter(stored.revisions.values()), NOTHING)
         leaving = (instance for instance in newest.instances if instance.key in plan.removed)
         entries = [*result.entries, *delete_hook_runs(leaving)]
         remarks = [*revision.warnings, *left_behind(inventory, revision, entries)]
         remarks += self._remarks(state, stored, plan, result) if entries else ()
         return veil.report(bundle_ref(bundle), cluster, entries, remarks, dry_run=True)
+
+    def _hint(self, error: ReconcileError) -> str:
+        made_up = self.bench.flags.directory or self.bench.given.timoni_files
+        if error.reason is not Reason.OWNERSHIP_CONFLICT or self.live or not made_up:
+            return ""
+        return "\nTo preview a change to that Bundle, name it, with -f FILE or --source NAME=DIR."
 
     def _departure(self, cluster: str, inventory: list[Ref], stored: Stored) -> Report:
         doomed = [] if teardown.orphans(self.bundle.spec) else inventory

@@ -10,6 +10,7 @@ from reconcile.preview import Entry, Verb, summarize
 from reconcile.revision import Revision
 from ssa.diff import FieldChange, masked, masked_diff
 from ssa.objects import Object, Ref, labels
+from ssa.pointer import parse, spell
 
 _OWNER_LABELS = (
     names.OWNER_NAME,
@@ -118,7 +119,7 @@ class Veil:
             before = MASK
         if before == after and before is not None:
             before, after = f"{MASK} (before)", f"{MASK} (after)"
-        return FieldChange(self.text(change.path), before, after)
+        return FieldChange(spell(map(self.text, parse(change.path))), before, after)
 
     def _value(self, value: Any) -> Any:
         if isinstance(value, dict):

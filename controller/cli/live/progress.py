@@ -53,7 +53,7 @@ class Progress:
                 _print(where, phase, message)
         if activity and activity != self._activity:
             terminal.waiting(activity)
-        self._seen, self._activity, self.last = stages, activity, bundle
+        self._seen, self._activity, self.last = stages, activity or self._activity, bundle
 
 
 def _stages(bundle: Bundle) -> dict[str, tuple[Phase, str]]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
-from api.v1alpha1 import Bundle, ClusterStatus, Phase, Result, TargetStatus
+from api.v1alpha1 import Bundle, ClusterStatus, HistoryEntry, Phase, Result, TargetStatus
 from api.v1alpha1.names import ConditionType
 from controller.cli import terminal
 from controller.cli.changes import text
@@ -71,9 +71,9 @@ async def show(
     async def look(item: tuple[str, TargetStatus]) -> _Cluster:
         where, target = item
         stored = await read_revisions(session.client, bundle, target)
-        entry, change = verdict.suspect(target), None
+        entry, change = _suspect(bundle, target), None
         compared = entry and verdict.last_good_before(target.history or [], entry)
-        if entry and compared and entry.result is not Result.SUCCEEDED:
+        if entry and compared:
             change = changes_of(bundle, where, target, entry, stored)
         found = await survey(session.client, bundle, target, stored)
         return _Cluster(where, target, found, change, stored.problem)
@@ -91,6 +91,15 @@ async def show(
     for found in clusters:
         _print_change(bundle, found)
     return None
+
+
+def _suspect(bundle: Bundle, target: TargetStatus) -> HistoryEntry | None:
+    """A revision that succeeded is to blame at most for bad health, never for a failed build."""
+    entry = verdict.suspect(target)
+    healthy = bundle.status.condition(ConditionType.HEALTHY)
+    fine = isinstance(target, ClusterStatus) and target.ready
+    unhealthy = healthy is not None and healthy.status == "False" and not fine
+    return entry if entry and (unhealthy or entry.result is not Result.SUCCEEDED) else None
 
 
 def _print_head(bundle: Bundle) -> None:
@@ -187,10 +196,7 @@ def _print_nodes(nodes: Sequence[_Node], indent: str = "") -> None:
 
 
 def _print_change(bundle: Bundle, cluster: _Cluster) -> None:
-    entry = verdict.suspect(cluster.status)
-    if entry is None or (verdict.verdict(bundle) is Verdict.READY and not cluster.change):
-        return
-    if isinstance(cluster.status, ClusterStatus) and cluster.status.ready:
+    if (entry := _suspect(bundle, cluster.status)) is None:
         return
     where = f" on cluster {cluster.name}" if cluster.name else ""
     say()

@@ -170,7 +170,9 @@ def test_timoni_bundle_files_stand_in_for_those_of_a_bundle(cli, app, sandbox):
     sandbox.publish("GitRepository", app.namespace, "fleet", {"bundle.cue": text("one")})
     source = {"kind": "GitRepository", "name": "fleet"}
     app.deploy(sourceRef=source, files=["bundle.cue"], registry={"insecure": True})
-    cli("diff", "app").exits(0)
+    moved = obj("source.toolkit.fluxcd.io/v1", "GitRepository", "fleet", spec={"ref": {"tag": "2"}})
+    Path("source.yaml").write_text(dump_yaml([moved]))
+    assert "points elsewhere" in cli("diff", "app", "-f", "source.yaml").exits(0).err
     Path("bundle.cue").write_text(text("two"))
     found = changes(cli("diff", "app", "-f", "bundle.cue", "-o", "json").exits(1))
     assert found["ConfigMap/a"]["fields"] == [

@@ -1,14 +1,16 @@
 import base64
 import json
+import os
 import re
 import shutil
 from pathlib import Path
 
 import pytest
+import yaml
 
 from api.v1alpha1 import names
 from reconcile.documents import dump_yaml
-from tests.controller.cli.conftest import installed
+from tests.controller.cli.conftest import PROGRAM, installed
 from tests.e2e.app import RAW
 from tests.e2e.objects import claim, config_map, deployment, job, secret
 
@@ -207,3 +209,30 @@ def test_a_mistake_exits_with_two_and_prints_no_diff(offline, words, message):
     write(bundle(config_map("a")), bundle())
     result = offline("diff", *words.split()).exits(2)
     assert message in result.err and result.out == ""
+
+
+def test_an_immutable_field_without_force_is_pointed_out_and_a_one_off_is_not_changed(offline):
+    once = {"annotations": {names.ACTION_ONE_OFF: "enabled"}}
+    write(*(bundle(job("j", f"j:{n}"), config_map("once", {"k": n}, **once)) for n in "12"))
+    result = offline(*FLAGS, "-o", "json").exits(1)
+    assert actions(result) == {"Job/j": "change"}
+    assert "/spec/template is immutable, so the apply needs force" in result.out
+
+
+def test_the_example_workflow_passes_on_a_difference_and_fails_on_an_error(monkeypatch):
+    workflow = yaml.safe_load((EXAMPLES / "ci" / "bundle-diff.yaml").read_text())
+    [script] = [s["run"] for s in workflow["jobs"]["diff"]["steps"] if s.get("name") == "Diff"]
+    path = f"{PROGRAM.parent}{os.pathsep}{os.environ['PATH']}"
+    for name, value in (workflow["env"] | {"GITHUB_STEP_SUMMARY": "summary", "PATH": path}).items():
+        monkeypatch.setenv(name, value)
+    manifest = bundle(config_map("a"))
+    source = {"kind": "GitRepository", "name": workflow["env"]["SOURCE"]}
+    manifest["spec"]["instances"][0]["module"] = {"sourceRef": source, "path": "raw"}
+    for folder in ("head/apps", "base"):
+        Path(folder).mkdir(parents=True)
+    Path("head/apps/app.yaml").write_text(dump_yaml([manifest]))
+
+    assert "raw" in installed("-e", "-c", script, program="bash").exits(1).err
+    shutil.copytree(RAW, "head/raw")
+    installed("-e", "-c", script, program="bash").exits(0)
+    assert "+ create ConfigMap/a" in Path("summary").read_text()

@@ -1,10 +1,12 @@
 import json
 import subprocess
+from contextlib import ExitStack
 
 import pytest
 import yaml
 
 from api.v1alpha1 import names
+from hack.proxy import FaultProxy
 from hack.sandbox import wait_for
 from tests.controller.cli.conftest import PROGRAM
 from tests.e2e.objects import config_map, deployment, job, obj, secret
@@ -35,24 +37,25 @@ def test_get_lists_bundles_as_flux_does(cli, app):
     assert f"try -n {app.namespace}" in cli("tree", "broken", "-n", "kube-public").exits(1).err
 
 
-def test_watches_print_what_happens_next(cli, app, tmp_path):
+def test_watches_print_what_happens_next_even_if_they_expire(cli, app, sandbox, tmp_path):
     app.deploy(config_map("a"))
     logs = {command: tmp_path / command for command in ("get", "events")}
-    watches = []
-    try:
+
+    def shown(text):
+        wait_for(lambda: all(text in log.read_text() for log in logs.values()), f"{text} to show")
+
+    with FaultProxy(sandbox, tmp_path) as proxy, ExitStack() as stack:
         for command, log in logs.items():
-            with log.open("w") as out:
-                words = PROGRAM, command, "app", "--watch", *cli.flags
-                watches.append(subprocess.Popen(words, stdout=out, stderr=subprocess.STDOUT))
-        for log in logs.values():
-            wait_for(lambda log=log: "Applied revision" in log.read_text(), "the first rows")
+            words = PROGRAM, command, "app", "--watch", *cli.flags, "--kubeconfig", proxy.kubeconfig
+            watch = stack.enter_context(
+                subprocess.Popen(words, stdout=stack.enter_context(log.open("w")))
+            )
+            stack.callback(watch.terminate)
+        shown("Applied revision")
+        wait_for(lambda: len(proxy.open_watches) == 3, "watches of the Bundle and two of events")
+        proxy.expire_watches()
         app.apply(config_map("later", {"key": 1}))
-        for log in logs.values():
-            wait_for(lambda log=log: "/later" in log.read_text(), "the failure")
-    finally:
-        for watch in watches:
-            watch.terminate()
-            watch.wait()
+        shown("/later")
     warnings = rows(cli("events", "--for", "Bundle/app", "--types", "warning").exits(0).out)
     assert warnings[0] == ["LAST SEEN", "TYPE", "REASON", "OBJECT", "MESSAGE"]
     assert {(row[1], row[3]) for row in warnings[1:]} == {("Warning", "Bundle/app")}
@@ -129,6 +132,17 @@ def test_tree_and_history_name_the_cluster_and_the_refused_object(cli, app, sand
         (good[1], True),
     ]
     assert "no stored revision 'zz'" in cli("history", "app", "zz").exits(1).err
+
+
+def test_tree_judges_objects_by_the_bundles_health_checks(cli, app):
+    check = {"apiVersion": "v1", "kind": "ConfigMap", "current": "!has(data.broken)"}
+    app.deploy(config_map("a"), config_map("b"), healthCheckExprs=[check])
+    cli("suspend", "app").exits(0)
+    app.edit("ConfigMap", "a", {"data": {"broken": "yes"}})
+    app.remove("ConfigMap", "b")
+    text = cli("tree", "app").exits(0).out
+    assert "│ suspended" in text and "✗ stage main  Ready" in text
+    assert "/a  InProgress: the health check's" in text and "/b  NotFound" in text
 
 
 def test_trace_leads_from_a_pod_to_its_bundle_module_and_source(cli, app, kube, sandbox):
