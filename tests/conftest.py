@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 from api.v1alpha1 import names
+from hack.proxy import FaultProxy
 from hack.sandbox import ControllerProcess, Kube, KubeError, Sandbox
 from hack.sandbox.controller import cue_program
 from tests.e2e.app import RAW, RAW_REPOSITORY, SHARD, SHARED, App
@@ -52,6 +53,12 @@ async def client(sandbox: Sandbox) -> AsyncIterator["Client"]:
 
     async with Client.from_kubeconfig(sandbox.kubeconfig) as opened:
         yield opened
+
+
+@pytest.fixture
+def proxy(sandbox: Sandbox, tmp_path: Path) -> Iterator[FaultProxy]:
+    with FaultProxy(sandbox, tmp_path) as running:
+        yield running
 
 
 @pytest.fixture(scope="session")

@@ -197,7 +197,7 @@ class ClusterStatus(TargetStatus):
     ready_since: Timestamp | None = None
     """Since when it has been healthy on its revision; the start of the soak."""
     identity: str | None = None
-    """The cluster that the inventory belongs to: its kube-system's UID, and its address's digest."""
+    """The inventory's cluster: the UID of its kube-system, and a digest of its address."""
     kube_config: KubeConfig | None = None
     """How to reach the cluster once it is taken off the list."""
     inventory_digest: str | None = None
