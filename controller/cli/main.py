@@ -17,7 +17,7 @@ from controller.cli.install import install
 from controller.cli.plugin import link_plugin
 from controller.cli.run import GoFlags, run
 from controller.cli.uninstall import uninstall
-from controller.cli.version import check, version
+from controller.cli.version import VersionFlag, check, version
 
 _SHARED_FLAGS = ("--kubeconfig", "--context", "--namespace", "-n")
 
@@ -32,7 +32,7 @@ app = typer.Typer(
 
 
 @app.callback()
-def _root() -> None:
+def _root(version: VersionFlag = False) -> None:
     """Deliver Timoni modules and bundles with Flux, and see and steer what is delivered."""
 
 

@@ -19,6 +19,20 @@ ControllerNamespace = Annotated[
 ]
 
 
+def _print_and_exit(asked: bool) -> None:
+    if asked:
+        version(client=True)
+        raise typer.Exit
+
+
+VersionFlag = Annotated[
+    bool,
+    typer.Option(
+        "--version", callback=_print_and_exit, is_eager=True, help="Print the version and exit."
+    ),
+]
+
+
 def version(
     client: Annotated[
         bool, typer.Option("--client", help="Only this command's version; no cluster is asked.")

@@ -125,7 +125,8 @@ class Checks:
         deployments = await _deployments(client, self._namespace, SELECTOR)
         if not deployments:
             where = f"{self._namespace or 'any'} namespace"
-            self._fail(f"no controller Deployment in {where}; run `timoni-controller install`")
+            remedy = "unless it runs outside the cluster, run `timoni-controller install`"
+            self._fail(f"no controller Deployment in {where}; {remedy}")
         for deployment in deployments:
             self._ready(deployment)
             await self._permissions(client, deployment)

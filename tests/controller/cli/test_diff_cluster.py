@@ -106,6 +106,40 @@ def test_what_the_apply_would_fail_on_is_an_error(cli, app):
     assert_hidden(result.text, MARKER)
 
 
+def test_a_malformed_change_to_a_live_object_is_reported_with_its_fields(cli, app):
+    app.deploy(deployment("a"), deployment("b"), secret("db", {"password": "the-first-one"}))
+    a, b = deployment("a"), deployment("b")
+    a["spec"]["template"]["spec"]["containers"] = {"name": "app"}
+    b["spec"]["template"]["spec"]["containers"] = ["app", None, {"image": 1}]
+    files = write(app, a, b, secret("db", {"password": MARKER, "port": 5432}))
+    result = cli("diff", *files, "-o", "json").exits(2)
+    assert [c["refused"] and bool(c["fields"]) for c in changes(result).values()] == [True] * 3
+    assert_hidden(result.text, MARKER, "the-first-one")
+
+
+def test_a_removed_instance_shows_its_delete_hooks(cli, app):
+    kept = app.instance(config_map("a"))
+    leaving = app.instance(config_map("b"), job("backup", hook="pre-delete"), name="leaving")
+    app.deploy(instances=[kept, leaving])
+    found = changes(cli("diff", *write(app, instances=[kept]), "-o", "json").exits(1))
+    assert {name: (change["action"], change["note"]) for name, change in found.items()} == {
+        "ConfigMap/b": ("delete", ""),
+        "Job/backup": ("hook", "pre-delete"),
+    }
+
+
+def test_an_artifact_that_only_the_cluster_can_reach_comes_from_its_registry(cli, draft):
+    files = write(draft, config_map("a"))
+    where = "source.toolkit.fluxcd.io/v1", "OCIRepository", draft.namespace, "raw"
+    source = draft.kube.patch(*where, {"spec": {"suspend": True}})
+    generation = source["metadata"]["generation"]
+    path = source["status"]["artifact"]["path"]
+    artifact = {"url": f"http://source-controller.flux-system.svc.cluster.local./{path}"}
+    status = {"artifact": artifact, "observedGeneration": generation}
+    draft.kube.patch(*where, {"status": status}, subresource="status")
+    assert "+ create ConfigMap/" in cli("diff", *files).exits(1).out
+
+
 def test_the_copy_that_kubectl_keeps_of_an_adopted_secret_is_masked(cli, draft, kube):
     adopted = secret("db", {"password": MARKER}, namespace=draft.namespace)
     kube.kubectl("apply", "-f", "-", stdin=json.dumps(adopted))

@@ -26,9 +26,9 @@ COMMANDS = typer.main.get_command(program).commands
 def test_help_imports_neither_the_controller_nor_its_libraries():
     words = sys.executable, "-X", "importtime", PROGRAM, "diff", "--help"
     done = subprocess.run(words, capture_output=True, text=True, check=True)
-    loaded = {line.split("|")[-1].strip().split(".")[0] for line in done.stderr.splitlines()}
+    loaded = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "--base" in done.stdout
-    assert not loaded & {"reconcile", "pydantic", "aiohttp", "httpx", "kubernetes"}
+    assert not loaded & {"reconcile", "api.v1alpha1", "aiohttp", "httpx", "kubernetes"}
 
 
 @pytest.mark.parametrize("name", COMMANDS)
@@ -74,18 +74,36 @@ def test_an_unreachable_cluster_is_named(offline, sandbox, tmp_path):
     assert offline("__complete", "tree", "--kubeconfig", path, "").exits(0).out == ":0\n"
 
 
-def test_bash_completes_commands_and_bundle_names(cli, own_app, monkeypatch):
+# Each completes the words of its arguments. zsh's own functions work only in its line editor.
+DRIVERS = {
+    "bash": 'source ./script; COMP_WORDS=("$0" "$@"); COMP_CWORD=$#; _timoni_controller; '
+    'echo "${COMPREPLY[@]}"',
+    "zsh": "compdef() {}; _describe() { print ${${(P)2}%%:*} }; source ./script; "
+    'words=("$0" "$@"); CURRENT=$#words; _timoni_controller',
+    "fish": 'source ./script; complete --do-complete "$argv" | string replace -r "\\t.*" ""',
+}
+
+
+@pytest.mark.parametrize("shell", DRIVERS)
+def test_shells_complete_bundle_names(cli, own_app, monkeypatch, tmp_path, shell):
+    if not shutil.which(shell):
+        pytest.skip(f"{shell} is not on PATH")
     own_app.apply(config_map("a"))
     monkeypatch.setenv("PATH", f"{PROGRAM.parent}{os.pathsep}{os.environ['PATH']}")
-    Path("script").write_text(cli("completion", "bash").exits(0).out)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    Path("script").write_text(cli("completion", shell).exits(0).out)
+    words = PROGRAM.name, "tree", *cli.flags, "a"
+    assert installed("-c", DRIVERS[shell], *words, program=shell).out.split() == ["app"]
 
+
+def test_commands_flags_and_choices_are_completed(offline):
     def complete(*words):
-        call = 'COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); _timoni_controller'
-        script = f'source script; {call}; echo "${{COMPREPLY[@]}}"'
-        return installed("-c", script, "bash", PROGRAM.name, *words, program="bash").out.split()
+        return [line.split("\t")[0] for line in offline("__complete", *words).out.splitlines()]
 
-    assert complete("re") == ["reconcile", "resume"]
-    assert complete("tree", *cli.flags, "a") == ["app"]
+    assert complete("re") == ["reconcile", "resume", ":4"]
+    assert complete("-n", "apps", "reconcile", "--with") == ["--with-source", ":4"]
+    assert complete("diff", "-o", "m") == ["markdown", ":4"]
+    assert complete("diff", "-f", "") == [":0"]
 
 
 def test_the_plugin_link_never_replaces_another_program_unasked(offline, tmp_path):
@@ -93,7 +111,7 @@ def test_the_plugin_link_never_replaces_another_program_unasked(offline, tmp_pat
     offline("link-plugin").exits(0)
     offline("link-plugin").exits(0)
     version = metadata.version("timoni-controller")
-    assert installed("version", "--client", program=link).out == f'timoni-controller: "{version}"\n'
+    assert installed("--version", program=link).out == f'timoni-controller: "{version}"\n'
     offline("link-plugin", "--remove").exits(0)
     link.write_text("another program")
     assert "--force" in offline("link-plugin").exits(1).err
