@@ -9,6 +9,8 @@ RUN python -m venv --without-pip /opt/timoni-controller \
     && pip wheel --no-deps --wheel-dir /dist . \
     && pip --python /opt/timoni-controller/bin/python install \
         --constraint requirements.lock --only-binary :all: /dist/*.whl
+# The image has cue, so it needs no means to download one.
+RUN pip --python /opt/timoni-controller/bin/python uninstall --yes py-rattler
 
 FROM docker.io/library/python:3.11-slim-bookworm
 LABEL org.opencontainers.image.title="timoni-controller" \

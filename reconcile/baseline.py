@@ -1,5 +1,6 @@
 """Which objects drift repair guards, and in which version, going by status alone."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from api.v1alpha1 import Phase, Result, TargetStatus
@@ -10,6 +11,7 @@ from reconcile.revision import InstanceRevision, Revision
 from ssa.objects import Object, Ref
 
 _WRITTEN = (Phase.APPLIED, Phase.READY, Phase.UNHEALTHY)
+_UNWRITTEN = (Phase.PENDING, Phase.FAILED)
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,17 +22,18 @@ class Guarded:
     judged: bool
 
 
-def digests(state: TargetStatus) -> tuple[str | None, str | None]:
-    """The stored revisions that hold the baseline: the newest, and the one that it replaces.
+def digests(state: TargetStatus) -> tuple[str, ...]:
+    """The stored revisions that hold the baseline, newest first.
 
-    Stages that a rollout has not reached are still as the applied revision left them, unless
-    another attempt came in between.
+    A stage that the rollout has not written is as the applied revision or a later attempt left it.
     """
-    history = state.history or []
-    phases = set(_phases(state))
-    intact = len(history) > 1 and history[1].result is Result.SUCCEEDED
-    unwritten = intact and phases.intersection((Phase.PENDING, Phase.FAILED))
-    return history[0].digest if phases else None, history[1].digest if unwritten else None
+    history, phases = state.history or [], set(_phases(state))
+    if not phases:
+        return ()
+    if not (state.last_applied_id and phases.intersection(_UNWRITTEN)):
+        return (history[0].digest,)
+    succeeded = (n for n, entry in enumerate(history, 1) if entry.result is Result.SUCCEEDED)
+    return tuple(entry.digest for entry in history[: next(succeeded, None)])
 
 
 def signature(state: TargetStatus) -> object:
@@ -39,18 +42,16 @@ def signature(state: TargetStatus) -> object:
 
 
 def guarded(
-    state: TargetStatus, newest: Revision, before: Revision | None, wait: bool
+    state: TargetStatus, newest: Revision, earlier: Sequence[Revision], wait: bool
 ) -> dict[Ref, Guarded]:
     """A stage that is being written is nobody's baseline, and a Job with a TTL is meant to go.
 
     What a refused stage would change, and what a rollout would prune, is left alone as well:
     deleting it may be how somebody clears the way.
     """
-    old = {
-        Ref.of(obj): Guarded(obj, instance, judged=False)
-        for instance in (before.instances if before else ())
-        for obj in instance.objects()
-    }
+    old = [_objects(revision) for revision in earlier]
+    # With no attempt in between, it is known what a pending stage still looks like.
+    intact = [revision.id for revision in earlier] == [state.last_applied_id]
     found = {}
     statuses, complete = instances(state), _is_complete(state)
     for instance in newest.instances:
@@ -60,14 +61,23 @@ def guarded(
             phase = phases[stage.name]
             judged = (complete or phase is Phase.READY) and (wait or stage is not last)
             for obj in stage.objects:
-                previous = old.get(ref := Ref.of(obj))
+                ref = Ref.of(obj)
+                before = [objects[ref] for objects in old if ref in objects]
                 if phase in _WRITTEN:
                     found[ref] = Guarded(obj, instance, judged and is_waited_for(obj))
-                elif previous and (
-                    phase is Phase.PENDING or (phase is Phase.FAILED and previous.object == obj)
-                ):
-                    found[ref] = previous
+                elif phase in _UNWRITTEN and before and len(before) == len(old):
+                    same = all(item.object == obj for item in before)
+                    if same or (intact and phase is Phase.PENDING):
+                        found[ref] = before[0]
     return {ref: item for ref, item in found.items() if not expires(item.object)}
+
+
+def _objects(revision: Revision) -> dict[Ref, Guarded]:
+    return {
+        Ref.of(obj): Guarded(obj, instance, judged=False)
+        for instance in revision.instances
+        for obj in instance.objects()
+    }
 
 
 def _phases(state: TargetStatus) -> tuple[Phase, ...]:

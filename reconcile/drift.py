@@ -13,7 +13,7 @@ from api.v1alpha1.names import Reason
 from reconcile import baseline, ownership
 from reconcile.baseline import Guarded
 from reconcile.concurrency import each
-from reconcile.errors import ReconcileError, RetryableError, about
+from reconcile.errors import ReconcileError, RetryableError, StateError, about
 from reconcile.fights import after_repair
 from reconcile.memory import Checked, Findings
 from reconcile.outcome import Notice
@@ -68,13 +68,15 @@ async def check(
 
 
 async def _load(site: Site, store: StateStore, state: TargetStatus) -> dict[Ref, Guarded]:
-    newest, before = baseline.digests(state)
-    if newest is None:
+    if not (digests := baseline.digests(state)):
         return {}
-    revision = site.uses(await store.revision(newest))
-    site.memory.go_by(site.bundle.spec, revision)
-    replaced = site.uses(await store.revision(before)) if before else None
-    return baseline.guarded(state, revision, replaced, site.bundle.spec.wait)
+    newest = site.uses(await store.revision(digests[0]))
+    site.memory.go_by(site.bundle.spec, newest)
+    try:
+        earlier = [site.uses(await store.revision(digest)) for digest in digests[1:]]
+    except StateError:
+        earlier = []  # What the rollout has written can be guarded all the same.
+    return baseline.guarded(state, newest, earlier, site.bundle.spec.wait)
 
 
 def _is_suspect(site: Site, ref: Ref) -> bool:

@@ -1257,7 +1257,7 @@ spec:
                       description: Since when it has been healthy on its revision; the start of the soak.
                     identity:
                       type: string
-                      description: 'The cluster that the inventory belongs to: the UID of its kube-system namespace.'
+                      description: 'The inventory''s cluster: the UID of its kube-system, and a digest of its address.'
                     kubeConfig:
                       description: How to reach the cluster once it is taken off the list.
                       properties:

@@ -15,7 +15,7 @@ from controller.cli import terminal
 from controller.cli.build_flags import DEFAULT_KUBE_VERSION, BuildFlags, pairs
 from controller.cli.errors import UserError
 from controller.cli.given import Given, read_stdin
-from controller.cli.standins import local_sources
+from controller.cli.standins import Folders, local_sources
 from reconcile.documents import Document, decode_text, suggestion
 from reconcile.errors import ReconcileError
 from reconcile.inputs.files import File
@@ -46,6 +46,7 @@ class Workbench:
     flags: BuildFlags
     resolver: Resolver
     overrides: Overrides
+    folders: Folders
 
     async def render(
         self, bundle: Bundle, cluster: str = "", client: Client | None = None
@@ -103,7 +104,7 @@ async def open_workbench(
         given = Given(flags.namespace or "default", client)
         for path in flags.files or ():
             given.add(path, scratch)
-        local = local_sources(flags, given)
+        local = Folders(local_sources(flags, given))
         cue = Cue(find_cue(flags.cue), registry=flags.cue_registry, work_dir=scratch)
         docker = Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker") / "config.json"
         fetcher = Fetcher(
@@ -117,7 +118,7 @@ async def open_workbench(
             _identities(flags.age_key_file),
         )
         async with fetcher, ModuleRenderer(cue) as modules:
-            yield Workbench(given, flags, Resolver(fetcher, cue, modules), overrides)
+            yield Workbench(given, flags, Resolver(fetcher, cue, modules), overrides, local)
 
 
 async def render_flags(
@@ -130,10 +131,16 @@ async def render_flags(
         if not bench.given.bundles:
             names = ", ".join(map(str, flags.files or ()))
             raise UserError(f"{names}: found no Bundle manifest and no Timoni bundle")
-        return [
+        renders = [
             (bundle, await bench.render(bundle, client=None if bundle.spec.clusters else client))
             for bundle in bench.given.bundles
         ]
+        # A misspelt name would have the published module rendered in place of the folder.
+        for name in pairs(flags.sources, "--source"):
+            if name not in bench.folders.used:
+                hint = suggestion(name, bench.folders.missed)
+                terminal.warning(f"--source {name} stands for nothing that was rendered{hint}")
+        return renders
 
 
 def _hint(message: str, given: Given) -> str:

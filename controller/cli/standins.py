@@ -2,6 +2,7 @@
 
 import re
 import uuid
+from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,25 @@ from reconcile.source.pin import Pin, Tree
 from reconcile.validation import validate
 
 _LOCAL = {"kind": "GitRepository", "name": "command-line"}
+
+
+class Folders(Mapping[str, Artifact]):
+    """Remembers which names were asked for."""
+
+    def __init__(self, by_name: dict[str, Artifact]) -> None:
+        self._by_name = by_name
+        self.used: set[str] = set()
+        self.missed: set[str] = set()
+
+    def __getitem__(self, name: str) -> Artifact:
+        (self.used if name in self._by_name else self.missed).add(name)
+        return self._by_name[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._by_name)
+
+    def __len__(self) -> int:
+        return len(self._by_name)
 
 
 def local_sources(flags: BuildFlags, given: Given) -> dict[str, Artifact]:

@@ -121,6 +121,8 @@ class _Lexer:
                 self._tokens.append(Token(Kind.TEXT, self._source[start : match.end()], start))
             self._position = match.end()
             return
+        if len(marks) == 1 and self._source.startswith(marks * 3, start - 2):
+            raise self._error(start, "nothing may follow three opening quotes, not even a space")
         raise self._error(start, "a string is not closed")
 
     def _error(self, position: int, cause: str) -> CueSyntaxError:

@@ -53,7 +53,12 @@ class LayerLoader:
         if tree == plain.tree:
             return plain
         # A reference or a comprehension may have settled what looks like a choice.
-        again = await self.load(ValuesLayer(origin, f"values: {print_values(tree)[0]}"))
+        try:
+            again = await self.load(ValuesLayer(origin, f"values: {print_values(tree)[0]}"))
+        except ValuesError as exc:
+            if exc.transient:
+                raise
+            return plain
         return Loaded(origin, tree) if again.tree == plain.tree else plain
 
     async def evaluate(self, source: str, name: str, *flags: str) -> Any:

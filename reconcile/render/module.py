@@ -68,6 +68,7 @@ class ModuleRequest:
     layers: tuple[ValuesLayer, ...] = ()
     # With expressions the package is plain CUE, and each expression is a stage.
     expressions: tuple[str, ...] = ()
+    # For a plain package only.
     tags: Mapping[str, str] = field(default_factory=dict)
 
 
@@ -127,6 +128,8 @@ class ModuleRenderer:
             cause = "the work directory keeps being emptied"
         except (ValuesError, LayoutError, CueLimitError, _RenderError) as exc:
             cause = str(exc)
+        except OSError as exc:
+            cause = f"cannot read the work directory: {exc.strerror}"
         except RecursionError:
             cause = "the values or the objects are nested too deeply"
         raise RetryableError(Reason.BUILD_FAILED, f"instance {request.name}: {cause}")
@@ -210,13 +213,18 @@ class ModuleRenderer:
             raise
         except (CueError, ValueError) as exc:
             cause = await asyncio.to_thread(_explain, exc, package, request, stack, lines)
-            if "cannot fetch" in cause and not self._cue.registry:
-                cause += "; no CUE registry is configured: vendor it, or set --cue-registry"
-            raise _RenderError(cause) from None
+            raise _RenderError(cause + self._remedy(cause, package)) from None
         secrets = frozenset(t for layer in layers if layer.secret for t in values.texts(layer.tree))
         return ModuleOutput(
             package.module_name, result.stages, text, result.images, checks, secrets
         )
+
+    def _remedy(self, cause: str, package: Package) -> str:
+        if "cannot fetch" in cause and not self._cue.registry:
+            return "; no CUE registry is configured: vendor the dependency, or set --cue-registry"
+        if package.newer_language and re.search("experiment|cannot call|builtin package", cause):
+            return f"; the module is written for CUE {package.newer_language[:20]}: use a newer cue"
+        return ""
 
     async def _checks(self, prepared: _Prepared, job: Job, targets: tuple[CheckTarget, ...]) -> str:
         async def extract() -> str:
@@ -253,7 +261,7 @@ def _job(request: ModuleRequest, files: Mapping[str, str]) -> Job:
     if request.expressions:
         return Job(request.tags, files=files, expressions=request.expressions)
     return Job(
-        {**request.tags, "name": request.name, "namespace": request.namespace},
+        {"name": request.name, "namespace": request.namespace},
         {
             "moduleVersion": request.module_version or "0.0.0-devel",
             "kubeVersion": request.kube_version or "1.36.3",

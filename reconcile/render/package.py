@@ -43,6 +43,8 @@ class Package:
     # Whether the package means the same in another folder, so that copies can share a process.
     movable: bool = False
     module_name: str = ""
+    # The module's language version, if it is newer than the cue program.
+    newer_language: str = ""
     _entries: dict[tuple[str, ...], list[tuple[str, bool]]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -234,6 +236,7 @@ def write_module_file(package: Package, declared: dict[str, Any] | None, cue_ver
     if not isinstance(version, str):
         declared = {"module": name or "module.example", "language": {"version": assumed}}
     elif _numbers(version) > _numbers(cue_version):
+        package.newer_language = version
         declared = declared | {"language": {"version": f"v{cue_version}"}}
     else:
         return

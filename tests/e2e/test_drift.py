@@ -257,9 +257,12 @@ def test_refused_change_waits_for_a_deletion_while_the_rest_stays_guarded(
     app.apply(version("2") | {"immutable": True}, version("1", "other"), **NO_TIMERS)
     assert "deleting it" in app.fails("ReconciliationFailed", "immutable")
     is_repaired(app, "other")
+    app.apply(version("3") | {"immutable": True}, version("1", "other"), **NO_TIMERS)
+    app.fails("ReconciliationFailed", "immutable")
+    is_repaired(app, "other")
     app.remove("ConfigMap", "settings")
     app.ready()
-    assert data(app) == {"v": "2"}
+    assert data(app) == {"v": "3"}
 
 
 def test_force_never_takes_a_denial_for_immutability(app, kube, namespace):

@@ -17,7 +17,7 @@ from hack.proxy import FaultProxy
 from hack.sandbox import Cluster, KubeError, wait_for
 from hack.sandbox.crds import open_crd
 from ssa.client import Client
-from tests.packaging.programs import CHART, cli, helm, kustomize
+from tests.packaging.programs import CHART, cli, helm, kustomize, run
 
 BUNDLE = (names.API_VERSION, names.KIND)
 CRD = ("apiextensions.k8s.io/v1", "CustomResourceDefinition", "", f"bundles.{names.GROUP}")
@@ -101,6 +101,19 @@ def test_pod_starts_under_the_restricted_level_and_reinstalling_changes_nothing(
     assert {line.split()[-1] for line in again} == {"unchanged"}
     flags = ("--server-side", "--dry-run=server", "--warnings-as-errors")
     kube.kubectl("apply", "-k", ROOT / "config/default", *flags)
+
+
+@pytest.mark.skipif(not shutil.which("flux"), reason="flux is not on PATH")
+def test_flux_checks_the_controller_and_would_uninstall_only_it(installed, cluster, kube):
+    wait_for(lambda: ready_pods(kube, "flux-system"), "the Pod")
+    flags = ("--kubeconfig", cluster.kubeconfig)
+    # The check as a whole fails, because the cluster has no Flux.
+    assert "timoni-controller: deployment ready" in run("flux", "check", *flags, check=False).stderr
+    plan = run(
+        "flux", "uninstall", "--dry-run", "--silent", "--keep-namespace", *flags, check=False
+    )
+    deleted = [line.split()[1] for line in plan.stderr.splitlines() if " deleted" in line]
+    assert deleted == ["Deployment/flux-system/timoni-controller"]
 
 
 def test_built_in_roles_gain_bundles_but_never_status_or_approval(installed, kube, namespace):

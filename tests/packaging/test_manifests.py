@@ -5,8 +5,10 @@ import shutil
 import tomllib
 
 import pytest
+import typer
 import yaml
 
+from controller.cli.main import app
 from controller.installation import manifests
 from hack import generate
 from hack.generate import ROOT
@@ -61,6 +63,25 @@ def test_second_release_shares_no_object_with_the_first():
     assert not shard.keys() & chart().keys()
     args = container(shard, ("Deployment", "timoni-controller-shard1"))["args"]
     assert f"--watch-label-selector={selector}" in args
+
+
+def test_run_understands_every_flag_that_the_chart_can_pass():
+    values = {"defaultServiceAccount": "tenant", "noCrossNamespaceRefs": True, "logLevel": "debug"}
+    values |= {"watchAllNamespaces": False, "watchLabelSelector": "!a", "web": {"enabled": True}}
+    values |= {"eventsAddr": "http://events/", "policy": {"rules": []}, "logEncoding": "console"}
+    name, *flags = container(chart(values))["args"]
+    parsed = typer.main.get_command(app).commands[name].make_context(name, flags).params
+    expected = {
+        "default_service_account": "tenant",
+        "no_cross_namespace_refs": True,
+        "watch_all_namespaces": False,
+        "watch_label_selector": "!a",
+        "web_addr": "127.0.0.1:9080",
+        "events_addr": "http://events/",
+        "enable_leader_election": True,
+        "cue_download": False,
+    }
+    assert {key: parsed[key] for key in expected} == expected
 
 
 def test_chart_hands_the_policy_to_the_controller(tmp_path):

@@ -132,6 +132,12 @@ def test_stdin_may_be_cue_yaml_or_json(run, flags, text):
     assert objects(run(flags, {"b/a.cue": bundle}, stdin=text))[0]["spec"]["a"] == "on"
 
 
+def test_a_source_flag_that_names_nothing_is_reported(run):
+    result = run("-f b.yaml --source web=echo --source ehco=echo", {"b.yaml": MANIFEST})
+    assert result.stderr.count("stands for nothing") == 1
+    assert "--source ehco" in result.stderr and "did you mean 'echo'" in result.stderr
+
+
 def test_links_may_lead_as_far_as_the_git_repository(run, tmp_path):
     (tmp_path / "echo/timoni.cue").rename(tmp_path / "shared.cue")
     (tmp_path / "echo/timoni.cue").symlink_to("../shared.cue")

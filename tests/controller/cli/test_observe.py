@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 from contextlib import ExitStack
 
@@ -9,6 +10,7 @@ from api.v1alpha1 import names
 from hack.proxy import FaultProxy
 from hack.sandbox import wait_for
 from tests.controller.cli.conftest import PROGRAM
+from tests.e2e.app import RAW
 from tests.e2e.objects import config_map, deployment, job, obj, secret
 
 
@@ -134,15 +136,43 @@ def test_tree_and_history_name_the_cluster_and_the_refused_object(cli, app, sand
     assert "no stored revision 'zz'" in cli("history", "app", "zz").exits(1).err
 
 
-def test_tree_judges_objects_by_the_bundles_health_checks(cli, app):
+MODULE_CHECK = """package main
+
+timoni: healthChecks: labelled: {
+	group: ""
+	kind:  "ServiceAccount"
+	#object: {...}
+	current: #object.metadata.labels.state == "good"
+}
+"""
+
+
+def test_tree_judges_objects_now_by_the_bundles_and_the_modules_checks(cli, app, sandbox, tmp_path):
+    module = shutil.copytree(RAW, tmp_path / "module")
+    (module / "checks.cue").write_text(MODULE_CHECK)
+    sandbox.publish("GitRepository", app.namespace, "git", module)
+    account = obj("v1", "ServiceAccount", "c", labels={"state": "good"})
+    source = {"sourceRef": {"kind": "GitRepository", "name": "git"}}
+    instance = app.instance(config_map("a"), config_map("b"), account, module=source)
     check = {"apiVersion": "v1", "kind": "ConfigMap", "current": "!has(data.broken)"}
-    app.deploy(config_map("a"), config_map("b"), healthCheckExprs=[check])
+    app.deploy(instances=[instance], healthCheckExprs=[check], drift={"mode": "Disabled"})
     cli("suspend", "app").exits(0)
     app.edit("ConfigMap", "a", {"data": {"broken": "yes"}})
     app.remove("ConfigMap", "b")
+    app.edit("ServiceAccount", "c", {"metadata": {"labels": {"state": "bad"}}})
     text = cli("tree", "app").exits(0).out
     assert "│ suspended" in text and "✗ stage main  Ready" in text
     assert "/a  InProgress: the health check's" in text and "/b  NotFound" in text
+    assert "/c  InProgress" in text
+
+
+def test_after_an_automatic_rollback_tree_shows_what_was_rejected(cli, app):
+    app.deploy(config_map("a"), rollback={"onFailure": True})
+    app.apply(config_map("a", {"key": 1}), rollback={"onFailure": True})
+    app.fails("RolledBack")
+    text = cli("tree", "app").exits(0).out
+    assert "✔ stage main  Ready" in text and "@@ /data/key\n    - value\n    + 1" in text
+    assert "push a fix" in cli("rollback", "app", "--release").exits(1).err
 
 
 def test_trace_leads_from_a_pod_to_its_bundle_module_and_source(cli, app, kube, sandbox):

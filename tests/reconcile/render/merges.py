@@ -77,6 +77,11 @@ MERGES = {
     "a choice that its file settles": Merge(
         "values: {a: *1 | int} & {a: 5}", [{"b": 0}], '{"b":0,"a":5}'
     ),
+    "a choice beside an imported constraint": Merge(
+        'import "strings"\nvalues: {a: strings.MinRunes(1), b: *1 | int}',
+        [{"a": "x"}],
+        '{"a":"x","b":1}',
+    ),
     "a type among the defaults": Merge("values: a: int", [{"a": 3}], '{"a":3}'),
     "a byte order mark and CRLF": Merge(
         "values: a: 1", ["\ufeffvalues: {\r\n\tz: 2\r\n\tb: 2\r\n}\r\n"], '{"z":2,"b":2,"a":1}'

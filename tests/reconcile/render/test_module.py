@@ -36,15 +36,6 @@ async def test_a_tag_is_text_whatever_it_holds(renderer):
     assert objects_of(output)[0]["stringData"]["versions"] == f"{version} on 1.36.3"
 
 
-async def test_more_tags_can_be_set_but_not_the_name(renderer, tmp_path):
-    module = echo_with(tmp_path, 'values: tier: *"none" | string @tag(tier)')
-    request = request_for(module, tags={"tier": "gold", "name": "other"})
-    (echo,) = objects_of(await renderer.render(request))
-    assert (echo["spec"]["tier"], echo["metadata"]["name"]) == ("gold", "web")
-    assert 'no tag for "teir"' in await failure(renderer, request_for(module, tags={"teir": "x"}))
-    assert "not the name of a tag" in await failure(renderer, request_for(module, tags={"a=": ""}))
-
-
 async def test_stages_keep_their_order_with_nulls_dropped_and_lists_flattened(renderer):
     output = await renderer.render(request_for("kinds", {"test": True}))
     assert [(s.name, [o["metadata"]["name"] for o in s.objects]) for s in output.stages] == [
@@ -116,6 +107,17 @@ async def test_a_module_without_a_language_version_can_import_its_own_packages(r
     }
     module = variant(tmp_path, "legacy", files)
     assert objects_of(await renderer.render(request_for(module)))[0]["data"]["word"] == "imported"
+
+
+async def test_a_module_newer_than_cue_renders_unless_it_needs_what_is_new(renderer, tmp_path):
+    files = {"cue.mod/module.cue": 'module: "example.com/echo"\nlanguage: version: "v0.99.0"'}
+    assert (await echoed(renderer, request_for(variant(tmp_path, "echo", files))))["zone"] == "a"
+    for code in (
+        "@experiment(future)\n\npackage main",
+        'package main\nimport "time"\nvalues: a: time.Future(1)',
+    ):
+        module = variant(tmp_path, "echo", files | {"new.cue": code})
+        assert "written for CUE v0.99.0" in await failure(renderer, request_for(module))
 
 
 async def test_files_that_cue_does_not_load_do_not_matter(renderer, tmp_path):

@@ -74,6 +74,7 @@ async def test_mistakes_are_named(renderer):
         (web(expressions=("first\nrest",)), "must be one line"),
         (web(expressions=("--help",)), 'reference "help" not found'),
         (web(tags={"evn": "prod"}), 'no tag for "evn"'),
+        (web(tags={"env=a": "b"}), "is not the name of a tag"),
         (web({"greeting": 1}), "values.greeting from layer 1"),
         (web(package="other"), "no CUE package other at that path (found: web)"),
     ]:

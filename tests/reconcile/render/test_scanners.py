@@ -137,3 +137,8 @@ def test_an_expression_ends_where_cue_ends_it(expression):
 )
 def test_the_package_clause_is_found(source, name):
     assert scan.package_of(source) == name
+
+
+def test_a_space_after_three_opening_quotes_is_named():
+    with pytest.raises(cuelex.CueSyntaxError, match="line 2: nothing may follow three opening"):
+        cuelex.tokenize('a: 1\nb: """ \n\ttext\n\t"""')

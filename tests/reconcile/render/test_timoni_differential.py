@@ -8,6 +8,8 @@ import asyncio
 import json
 import os
 import random
+import shutil
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +18,12 @@ import yaml
 
 from reconcile.errors import RetryableError
 from reconcile.render.cue import Cue
+from reconcile.render.layers import LayerLoader
 from reconcile.render.literal import to_cue
 from reconcile.render.module import ModuleRenderer, ModuleRequest
 from reconcile.render.output import go_number
+from reconcile.render.printed import Decimal
+from reconcile.render.values import ValuesLayer
 from tests.reconcile.render.merges import MERGES
 from tests.reconcile.render.rendering import (
     MODULES,
@@ -165,23 +170,41 @@ async def test_a_bundles_values_merge_as_one_layer(
 
 
 @pytest.mark.parametrize("module", FOUND, ids=lambda path: str(path.relative_to(FOUND_IN)))
-@pytest.mark.parametrize("overridden", [False, True], ids=["defaults", "overridden"])
+@pytest.mark.parametrize("values", ["defaults", "examples", "reversed"])
 async def test_found_module_equals_timonis(
-    renderer: ModuleRenderer, cue: Path, module: Path, overridden: bool, tmp_path: Path
+    renderer: ModuleRenderer, cue: Path, module: Path, values: str, tmp_path: Path
 ) -> None:
-    layers: list[Any] = []
-    if overridden:
-        layers += [path.read_text() for path in module.glob("debug_values.cue")]
+    layers: list[Any] = [path.read_text() for path in module.glob("debug_values.cue")]
+    if values == "defaults":
+        layers = []
+    elif values == "reversed":
+        loader = LayerLoader(Cue(cue))
+        layers = [_reversed((await loader.load(ValuesLayer("", text))).tree) for text in layers]
         layers.append({"metadata": {"labels": {"z": "1", "a": "2"}, "annotations": {"y": "3"}}})
-    ours, theirs = await both(renderer, request_for(module, *layers, root=FOUND_IN), tmp_path)
+    request = request_for(module, *layers, root=FOUND_IN)
+    ours, theirs = await both(renderer, request, tmp_path)
     if "no language version declared" in theirs:
-        pytest.skip("timoni cannot import within a module that has no language version")
+        # Timoni cannot import within such a module, so it gets the version that we assume.
+        copy = Path(shutil.copytree(module, tmp_path / "copy"))
+        with (copy / "cue.mod/module.cue").open("a") as file:
+            file.write('\nlanguage: version: "v0.9.0"\n')
+        theirs = timoni_build(replace(request, directory=copy), tmp_path)
     if isinstance(ours, list) and not await same_cue_as_timoni(Cue(cue)):
         # cue 0.16 orders the fields of nested comprehensions differently, and with them objects.
         ours, theirs = (
             sorted(o, key=_identity) if isinstance(o, list) else o for o in (ours, theirs)
         )
     assert_agree(ours, theirs)
+    if isinstance(theirs, str):
+        pytest.skip("both refuse these values, so no objects were compared")
+
+
+def _reversed(tree: Any) -> Any:
+    if isinstance(tree, dict):
+        return {key: _reversed(tree[key]) for key in reversed(tree)}
+    if isinstance(tree, list):
+        return [_reversed(item) for item in tree]
+    return float(tree.text) if isinstance(tree, Decimal) else tree
 
 
 def _identity(obj: Any) -> tuple[str, str, str]:

@@ -1,0 +1,206 @@
+"""Revisions are stored, and a rollback restores one and holds it."""
+
+import base64
+import json
+import os
+import random
+
+from api.v1alpha1 import names
+from hack.proxy import FaultProxy, Intercept
+from hack.sandbox import wait_for
+from ssa.objects import condition
+from tests.e2e.app import RAW
+from tests.e2e.lifecycle import (
+    NO_RETRIES,
+    NO_TIMERS,
+    data,
+    has_run,
+    history,
+    image,
+    is_repaired,
+    lose_source,
+    renders,
+    restart,
+    shows,
+    version,
+)
+from tests.e2e.objects import config_map, deployment, job, service
+
+ON_FAILURE = {"rollback": {"onFailure": True}, **NO_TIMERS}
+
+
+def results(app):
+    return [entry["result"] for entry in history(app)]
+
+
+def test_five_revisions_are_kept_and_older_ones_cleaned_up(app):
+    ids = [app.deploy(version(str(n)))["status"]["history"][0]["id"] for n in range(7)]
+    assert [entry["id"] for entry in history(app)] == ids[:1:-1]
+    wait_for(lambda: len(app.state_secrets()) == 5, "the oldest Secret to go")
+    app.annotate(names.ROLLBACK_TO, ids[0])
+    assert ids[2] in app.reaches("Stalled", "True", "InvalidSpec", ids[0])["message"]
+    is_repaired(app)
+    app.annotate(names.ROLLBACK_TO, ids[2])
+    shows(app, "2")
+
+
+def test_failed_upgrade_is_undone_and_held_until_the_inputs_change(own_app, start_controller):
+    app, controller = own_app, start_controller(NO_RETRIES)
+    good = app.deploy(version("1"), deployment("web"), **ON_FAILURE)["status"]["history"][0]
+    bad = version("2"), version("2", "new"), deployment("web", "missing:2")
+    app.apply(*bad, timeout="3s", **ON_FAILURE)
+    message = app.fails("RolledBack", good["id"])
+    assert f"Deployment/{app.namespace}/web" in message
+    assert (image(app), data(app), data(app, "new")) == ("app:1", {"v": "1"}, None)
+    assert results(app) == ["Succeeded", "Failed"]
+    app.event("HealthCheckFailed")
+    app.event("RolledBack")
+
+    generation = app.live("Deployment", "web")["metadata"]["generation"]
+    restart(controller)
+    app.apply(*bad, timeout="4m", **ON_FAILURE)
+    assert condition(app.reconcile(), "Ready")["reason"] == "RolledBack"
+    assert app.live("Deployment", "web")["metadata"]["generation"] == generation
+    is_repaired(app)
+
+    status = app.deploy(version("3"), deployment("web"), **ON_FAILURE)["status"]
+    assert data(app) == {"v": "3"} and "hold" not in status
+
+
+def test_failed_hook_or_refused_object_is_undone_but_a_first_install_is_not(app):
+    app.apply(version("0"), service("web", ports=()), **ON_FAILURE)
+    app.fails("ReconciliationFailed")
+    app.deploy(version("1"), job("migrate", hook="pre-upgrade"), **ON_FAILURE)
+    app.apply(version("2"), job("smoke", "crash:1", hook="post-upgrade"), **ON_FAILURE)
+    app.fails("RolledBack", "BackoffLimitExceeded")
+    assert data(app) == {"v": "1"} and app.live("Job", "migrate") is None
+    app.apply(stages={"a": [version("3")], "b": [service("web", ports=())]}, **ON_FAILURE)
+    app.fails("RolledBack", "spec.ports")
+    assert data(app) == {"v": "1"}
+
+    app.patch({"spec": {"rollback": {"onFailure": False}}})
+    app.fails("ReconciliationFailed", "spec.ports")
+    assert data(app) == {"v": "3"}
+
+
+def test_annotation_holds_until_it_is_removed_or_the_content_changes(app, sandbox):
+    def apply(text):
+        instance = app.instance(version(text), version(text, f"only-{text}"))
+        instance["module"]["sourceRef"]["name"] = "own"
+        return app.deploy(instances=[instance], **NO_TIMERS)["status"]["history"][0]["id"]
+
+    sandbox.push_module(RAW, app.namespace, "1.0.0")
+    sandbox.oci_repository(app.namespace, "own", app.namespace, semver="1.x")
+    first, _ = apply("1"), apply("2")
+    app.annotate(names.ROLLBACK_TO, first)
+    app.reaches("Ready", "True", "RolledBack", first)
+    assert app.inventory() == {"ConfigMap/settings", "ConfigMap/only-1"}
+    sandbox.push_module(RAW, app.namespace, "1.0.1")
+    app.reconcile()
+    assert (data(app), data(app, "only-2")) == ({"v": "1"}, None)
+
+    app.annotate(names.ROLLBACK_TO, None)
+    app.reaches("Ready", "True", "ReconciliationSucceeded")
+    assert data(app) == {"v": "2"}
+    app.annotate(names.ROLLBACK_TO, first)
+    app.reaches("Ready", "True", "RolledBack")
+    apply("3")
+    app.reconcile()
+    assert data(app) == {"v": "3"}
+
+
+def test_large_revision_is_restored_without_source_or_cache(own_app, start_controller):
+    def noise(name):
+        text = base64.b64encode(random.Random(name).randbytes(500_000)).decode()
+        return config_map(name, {"v": text})
+
+    app, controller = own_app, start_controller(NO_RETRIES)
+    files = {}
+    for name in "ab":
+        values = app.instance(noise(name))["values"]
+        files[f"{name}.json"] = json.dumps(values)
+    app.sandbox.publish("GitRepository", app.namespace, "values", files)
+    source = {"kind": "GitRepository", "name": "values"}
+    large = [
+        app.instance(name=n) | {"values": {}, "valuesFrom": [source | {"path": f"{n}.json"}]}
+        for n in "ab"
+    ]
+    first = app.deploy(instances=large, **NO_TIMERS)["status"]["history"][0]["id"]
+    assert len(app.state_secrets()) > 1
+    app.deploy(version("2"), **NO_TIMERS)
+    assert data(app, "a") is None
+
+    controller.kill()
+    lose_source(app)
+    controller = start_controller(NO_RETRIES)
+    app.annotate(names.ROLLBACK_TO, first)
+    assert "OCIRepository" in app.reaches("Ready", "True", "RolledBack")["message"]
+    assert (data(app, "b"), data(app)) == (noise("b")["data"], None)
+    assert renders(controller) == 0
+    app.delete()
+    assert app.state_secrets() == []
+
+
+def test_lost_state_is_rendered_again_and_never_guessed(app):
+    first = app.deploy(version("1"))["status"]["history"][0]["id"]
+    app.deploy(version("2"))
+    for stored in app.state_secrets():
+        app.remove("Secret", stored["metadata"]["name"])
+    assert condition(app.reconcile(), "Ready")["status"] == "True"
+    assert len(app.state_secrets()) == 1
+    app.annotate(names.ROLLBACK_TO, first)
+    app.fails("ReconciliationFailed", "is missing")
+    assert data(app) == {"v": "2"}
+
+
+def test_fix_rollback_or_deletion_ends_a_long_wait(app):
+    def stuck(text):
+        app.apply(version(text), deployment("web", f"missing:{text}"), timeout="10m", **NO_TIMERS)
+        shows(app, text)
+
+    stuck("1")
+    app.deploy(version("2"), timeout="10m", **NO_TIMERS)
+    assert results(app) == ["Succeeded", "Superseded"]
+    stuck("3")
+    app.annotate(names.ROLLBACK_TO, history(app)[1]["id"])
+    app.reaches("Ready", "True", "RolledBack")
+    assert app.live("Deployment", "web") is None
+    stuck("4")
+    app.delete()
+    assert app.live("Deployment", "web") is None
+
+
+def test_upgrade_converges_when_killed_after_writes(own_app, start_controller, sandbox, tmp_path):
+    """Each life of the controller gets a few writes further. With SLOW_TESTS, only one."""
+
+    def objects(text):
+        hook = job("migrate", hook="pre-upgrade", ttl=0)
+        return {"a": [hook, version(text)], "b": [version(text, f"only-{text}")]}
+
+    def kill_now_and_then(request):
+        write = request.method, request.path, request.body
+        if not request.is_write or "/events" in request.path or write in writes:
+            return None
+        writes.add(write)
+        return None if len(writes) % stride else Intercept(after=controller.kill)
+
+    def is_done(bundle):
+        if controller.returncode is not None:
+            controller.start(wait=False)
+        return bundle["status"]["observedGeneration"] == 2
+
+    app, writes = own_app, set()
+    stride = 1 if os.environ.get("SLOW_TESTS") else 5
+    with FaultProxy(sandbox, tmp_path) as proxy:
+        controller = start_controller(NO_RETRIES, kubeconfig=proxy.kubeconfig)
+        app.deploy(stages=objects("1"), **ON_FAILURE)
+        proxy.add_rule(kill_now_and_then)
+        app.apply(stages=objects("2"), **ON_FAILURE)
+        bundle = app.wait(is_done, "the upgrade", timeout=180)
+        proxy.clear_rules()
+        controller.kill()
+    assert len(writes) > 2 * stride
+    assert condition(bundle, "Ready")["reason"] == "ReconciliationSucceeded"
+    assert results(app) == ["Succeeded", "Succeeded"]
+    assert (data(app), data(app, "only-1"), data(app, "only-2")) == ({"v": "2"}, None, {"v": "2"})
+    has_run(app, "migrate", 1)
