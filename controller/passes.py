@@ -29,7 +29,7 @@ _log = structlog.get_logger()
 
 # What suspension and deletion need of a spec that is otherwise unusable.
 _ESSENTIALS = ("suspend", "prune", "deletionPolicy", "serviceAccountName", "clusters")
-_NO_CONTENT = {"instances": []}
+_NO_CONTENT: Object = {"instances": []}
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,10 +78,13 @@ class Passes:
             return None
         writer = BundleWriter(self._client, self._env.bundles, key, raw)
         try:
-            return await self._pass(key, raw, writer, turn)
+            wanted = await self._pass(raw, writer, turn)
         finally:
             if writer.in_doubt:
                 self.in_doubt.add(key)
+        if wanted is None:
+            self._clusters.release(key)
+        return wanted
 
     async def report(self, key: Key, error: Exception) -> None:
         """Put a failure in status that the pass itself could not, if that is possible at all."""
@@ -121,26 +124,26 @@ class Passes:
             self._env.bundles.accept(key, live)
         return self._env.bundles.raw(key)
 
-    async def _pass(self, key: Key, raw: Object, writer: BundleWriter, turn: Turn) -> Next | None:
+    async def _pass(self, raw: Object, writer: BundleWriter, turn: Turn) -> Next | None:
         bundle, problem = parse(raw)
         spec, deleted = bundle.spec, bundle.metadata.deletion_timestamp is not None
         if deleted and names.FINALIZER not in bundle.metadata.finalizers:
-            return self._clusters.release(key)
+            return None
         if not deleted:
             await writer.finalizer(True)
         if spec.suspend and not deleted:
             if (status := while_suspended(bundle)) != bundle.status:
                 await writer.status(status)
-            return self._clusters.release(key)
+            return None
         if problem and not deleted:
             verdict = Verdict(Standing.STALLED, Reason.INVALID_SPEC, problem)
             await self._conclude(bundle, writer, verdict)
-            return self._clusters.release(key)
+            return None
         session = Session(self._env, self._clusters, bundle, writer, turn)
         if (summary := await reconcile(bundle, session)) is None:
             self._finalized.add(bundle.metadata.uid)
             await writer.finalizer(False)
-            return self._clusters.release(key)
+            return None
         session.settle(summary.status)
         return Next(spec.interval_seconds, spec.retry_seconds, summary.retry, summary.due_in)
 

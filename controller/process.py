@@ -87,6 +87,7 @@ async def _assemble(
     stack: AsyncExitStack, settings: Settings, program: Path, policy: PolicyFile | None
 ) -> Environment:
     metrics, rendering = Metrics(), settings.rendering
+    metrics.track_tasks(lambda: len(asyncio.all_tasks()))
     client = await stack.enter_async_context(_connect(settings, metrics))
     namespace = "" if settings.all_namespaces else settings.namespace or client.namespace
     folder = settings.cache_dir or Path(stack.enter_context(tempfile.TemporaryDirectory()))

@@ -194,7 +194,7 @@ class Ledger:
         self.update(instances=list(known.values()))
 
     def _head(self, **fields: Any) -> None:
-        newest, *older = self.state.history or ()
+        newest, *older = self.state.history or []
         self.update(history=[newest.model_copy(update=fields), *older])
 
 

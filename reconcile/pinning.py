@@ -38,7 +38,8 @@ class Pinning:
         """Run beside the pass; raises Superseded as soon as its inputs have changed."""
         while True:
             try:
-                await asyncio.wait_for(self._host.poked.wait(), self._bundle.spec.interval_seconds)
+                async with asyncio.timeout(self._bundle.spec.interval_seconds):
+                    await self._host.poked.wait()
             except TimeoutError:
                 await self._compare(refresh=True)
             else:

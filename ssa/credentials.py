@@ -131,7 +131,8 @@ async def _run(command: str, args: list[str], env: dict[str, str], interactive: 
                 process.kill()
             # Bounded, because a child of the plugin may keep its output open.
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(process.wait(), 1)
+                async with asyncio.timeout(1):
+                    await process.wait()
     if process.returncode:
         raise _unavailable(
             f"the exec plugin {command} exited with {process.returncode}; run it by hand to see why"

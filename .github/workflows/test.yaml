@@ -28,7 +28,7 @@ jobs:
           key: tools-${{ runner.os }}-${{ runner.arch }}-${{ hashFiles('hack/tools.py') }}
       - run: make test
         env:
-          TEST_CLEAN_INSTALL: "1"
+          SLOW_TESTS: "1"
           # Ubuntu denies Chromium the user namespaces of its sandbox; this helper replaces them.
           CHROME_DEVEL_SANDBOX: /opt/google/chrome/chrome-sandbox
 

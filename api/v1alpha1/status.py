@@ -225,7 +225,7 @@ class BundleStatus(TargetStatus):
 
     observed_generation: int = -1
     """Last generation that was reconciled, or that stalled."""
-    conditions: Annotated[list[Condition], Field(json_schema_extra=_BY_TYPE)] | None = None  # type: ignore[arg-type]
+    conditions: Annotated[list[Condition], Field(json_schema_extra=_BY_TYPE)] | None = None
     """Ready summarises the others."""
     last_handled_reconcile_at: str | None = None
     """The requestedAt annotation that was last acted on."""

@@ -52,6 +52,7 @@ class Metrics:
             "timoni_events_total", "Events, by destination and result.", "sink", "result"
         )
         self._watches = self._gauge("timoni_watches", "Watches that the controller keeps.")
+        self._tasks = self._gauge("timoni_tasks", "Coroutines that the controller runs.")
         # A series that starts at zero lets rate() see its first increase.
         for result in ("success", "error", "requeue"):
             self._reconciles.labels(_CONTROLLER, result)
@@ -105,6 +106,9 @@ class Metrics:
 
     def track_watches(self, count: Callable[[], int]) -> None:
         self._watches.set_function(count)
+
+    def track_tasks(self, count: Callable[[], int]) -> None:
+        self._tasks.set_function(count)
 
     def leader(self, leading: bool) -> None:
         self._leader.labels(_CONTROLLER).set(leading)

@@ -5,6 +5,7 @@ import asyncio
 import shutil
 import sys
 import tempfile
+from collections.abc import Awaitable
 from contextlib import AsyncExitStack
 from pathlib import Path
 
@@ -24,6 +25,11 @@ _CONTENDERS: dict[str, type[Controller | Command]] = {
 _PEERS = ("kustomize-controller", "timoni")
 
 
+async def _within(seconds: float, probe: Awaitable[probes.Figures]) -> probes.Figures:
+    async with asyncio.timeout(seconds):
+        return await probe
+
+
 async def _run(run: Run, folder: Path, limit: float, probing: bool) -> None:
     async with new_rig(folder) as rig:
         contender = _CONTENDERS[run.contender](rig, workload.apps(run.apps))
@@ -38,12 +44,12 @@ async def _run(run: Run, folder: Path, limit: float, probing: bool) -> None:
                     if not cost.finished:
                         return
                 if probing and isinstance(contender, Controller):
-                    run.figures |= await asyncio.wait_for(probes.idle(contender), limit)
+                    run.figures |= await _within(limit, probes.idle(contender))
                 if probing and isinstance(contender, TimoniController):
-                    run.figures |= await asyncio.wait_for(probes.drift(contender), limit)
+                    run.figures |= await _within(limit, probes.drift(contender))
             if probing and isinstance(contender, TimoniController):
-                run.figures |= await asyncio.wait_for(probes.restart(contender), limit)
-                run.figures |= await asyncio.wait_for(probes.stages(contender), limit)
+                run.figures |= await _within(limit, probes.restart(contender))
+                run.figures |= await _within(limit, probes.stages(contender))
 
 
 def _options() -> argparse.Namespace:

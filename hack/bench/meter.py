@@ -59,7 +59,8 @@ async def measure(rig: Rig, pid: int | None, phase: Awaitable[None], limit: floa
     sampler = asyncio.create_task(sample())
     try:
         with suppress(TimeoutError):
-            await asyncio.wait_for(phase, limit)
+            async with asyncio.timeout(limit):
+                await phase
             finished = True
     finally:
         sampler.cancel()

@@ -52,7 +52,7 @@ async def restart(controller: TimoniController) -> Figures:
     """Restart with every Bundle Ready, and change one while the rest wait to be verified."""
     rig, apps = controller.rig, controller.apps
     await controller.deliver(VERSIONS[-1])
-    figures = {}
+    figures: Figures = {}
     for change in (False, True):
         await asyncio.to_thread(controller.process.stop)
         mark, began = rig.mark(), time.monotonic()

@@ -1,6 +1,7 @@
 """The controller as a child process, as an operator would run it."""
 
 import os
+import re
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -56,6 +57,11 @@ class ControllerProcess:
     def returncode(self) -> int | None:
         """The exit status, or None while it runs."""
         return self._started().returncode
+
+    def metric(self, name: str) -> float:
+        """The sum of a metric's series."""
+        text = httpx.get(f"{self.metrics_url}/metrics", trust_env=False, verify=False).text
+        return sum(map(float, re.findall(rf"^{name}(?:{{.*}})? (\S+)$", text, re.MULTILINE)))
 
     def start(self, *, wait: bool = True) -> None:
         """Start it, again after `stop` or `kill` too, and wait for /readyz."""

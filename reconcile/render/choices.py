@@ -31,7 +31,7 @@ def restore_choices(values: dict[str, Any], source: str) -> dict[str, Any]:
     code, spans = code_only(source), Outline(source).spans
 
     def restore(value: Any, path: tuple[Any, ...]) -> Any:
-        if len(found := spans.get(path, ())) == 1 and len(path) > 1:
+        if len(found := spans.get(path) or []) == 1 and len(path) > 1:
             start, end = found[0]
             if end - start < _MAX_CHOICE and (kinds := _alternatives(code[start:end])):
                 return Choice(source[start:end].rstrip(), value if kinds in ("{", "[") else None)

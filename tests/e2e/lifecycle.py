@@ -2,8 +2,6 @@
 
 from datetime import UTC, datetime, timedelta
 
-import httpx
-
 from api.v1alpha1 import names
 from hack.sandbox import wait_for
 from hack.sandbox.crds import SOURCE_API
@@ -49,13 +47,8 @@ def has_run(app, job, times):
     assert runs(app, job) == times
 
 
-def metric(controller, name):
-    lines = httpx.get(f"{controller.metrics_url}/metrics", trust_env=False).text.splitlines()
-    return sum(float(line.split()[-1]) for line in lines if line.startswith(name))
-
-
 def renders(controller):
-    return metric(controller, "timoni_render_duration_seconds_count")
+    return controller.metric("timoni_render_duration_seconds_count")
 
 
 def restart(controller, meanwhile=lambda: None):

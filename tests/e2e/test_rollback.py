@@ -2,11 +2,9 @@
 
 import base64
 import json
-import os
 import random
 
 from api.v1alpha1 import names
-from hack.proxy import FaultProxy, Intercept
 from hack.sandbox import wait_for
 from ssa.objects import condition
 from tests.e2e.app import RAW
@@ -14,7 +12,6 @@ from tests.e2e.lifecycle import (
     NO_RETRIES,
     NO_TIMERS,
     data,
-    has_run,
     history,
     image,
     is_repaired,
@@ -168,39 +165,3 @@ def test_fix_rollback_or_deletion_ends_a_long_wait(app):
     stuck("4")
     app.delete()
     assert app.live("Deployment", "web") is None
-
-
-def test_upgrade_converges_when_killed_after_writes(own_app, start_controller, sandbox, tmp_path):
-    """Each life of the controller gets a few writes further. With SLOW_TESTS, only one."""
-
-    def objects(text):
-        hook = job("migrate", hook="pre-upgrade", ttl=0)
-        return {"a": [hook, version(text)], "b": [version(text, f"only-{text}")]}
-
-    def kill_now_and_then(request):
-        write = request.method, request.path, request.body
-        if not request.is_write or "/events" in request.path or write in writes:
-            return None
-        writes.add(write)
-        return None if len(writes) % stride else Intercept(after=controller.kill)
-
-    def is_done(bundle):
-        if controller.returncode is not None:
-            controller.start(wait=False)
-        return bundle["status"]["observedGeneration"] == 2
-
-    app, writes = own_app, set()
-    stride = 1 if os.environ.get("SLOW_TESTS") else 5
-    with FaultProxy(sandbox, tmp_path) as proxy:
-        controller = start_controller(NO_RETRIES, kubeconfig=proxy.kubeconfig)
-        app.deploy(stages=objects("1"), **ON_FAILURE)
-        proxy.add_rule(kill_now_and_then)
-        app.apply(stages=objects("2"), **ON_FAILURE)
-        bundle = app.wait(is_done, "the upgrade", timeout=180)
-        proxy.clear_rules()
-        controller.kill()
-    assert len(writes) > 2 * stride
-    assert condition(bundle, "Ready")["reason"] == "ReconciliationSucceeded"
-    assert results(app) == ["Succeeded", "Succeeded"]
-    assert (data(app), data(app, "only-1"), data(app, "only-2")) == ({"v": "2"}, None, {"v": "2"})
-    has_run(app, "migrate", 1)

@@ -188,8 +188,8 @@ def test_each_group_is_approved_on_its_own(app, fleet, pair):
 
 
 def test_large_fleet_stays_within_the_size_limits(app, fleet, remotes):
-    """With TIMONI_CONTROLLER_FULL_SIZE set: 20 clusters of 500 objects, and a full history."""
-    full = bool(os.environ.get("TIMONI_CONTROLLER_FULL_SIZE"))
+    """With SLOW_TESTS set: 20 clusters of 500 objects, and a full history."""
+    full = bool(os.environ.get("SLOW_TESTS"))
     clusters, count, versions = (20, 500, 5) if full else (20, 3, 1)
     entries = [
         fleet.entry(f"production-europe-west-{n}", remotes[n % 2], f"wave-{n // 10}")

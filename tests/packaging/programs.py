@@ -1,6 +1,7 @@
 """The programs that turn the repository into manifests. None sees the user's own kubeconfig."""
 
 import os
+import shutil
 import subprocess
 import sys
 
@@ -49,3 +50,10 @@ def chart(values=None, namespace="flux-system", release="timoni-controller"):
 
 def exported(*flags):
     return by_identity(cli("install", "--export", *flags).stdout)
+
+
+def with_flux_component(folder, crds):
+    shutil.copytree(ROOT / "config/flux", folder / "component")
+    (folder / "crds.yaml").write_text(yaml.safe_dump_all(crds))
+    (folder / "kustomization.yaml").write_text("resources: [crds.yaml]\ncomponents: [component]\n")
+    return kustomize(folder).values()

@@ -16,8 +16,8 @@ from tests.packaging.programs import run
 
 pytestmark = [
     pytest.mark.skipif(
-        not os.environ.get("TEST_CLEAN_INSTALL"),
-        reason="downloads every dependency and cue; set TEST_CLEAN_INSTALL=1",
+        not os.environ.get("SLOW_TESTS"),
+        reason="downloads every dependency and cue; set SLOW_TESTS=1",
     ),
     pytest.mark.timeout(900),
 ]

@@ -17,7 +17,7 @@ from hack.proxy import FaultProxy
 from hack.sandbox import Cluster, KubeError, wait_for
 from hack.sandbox.crds import open_crd
 from ssa.client import Client
-from tests.packaging.programs import CHART, cli, helm, kustomize, run
+from tests.packaging.programs import CHART, cli, helm, run, with_flux_component
 
 BUNDLE = (names.API_VERSION, names.KIND)
 CRD = ("apiextensions.k8s.io/v1", "CustomResourceDefinition", "", f"bundles.{names.GROUP}")
@@ -176,13 +176,6 @@ def test_approving_and_weakening_approval_need_the_approve_verb(installed, kube,
     assert allowed("editor", {"spec": {"approval": "Manual"}})
     assert allowed("editor", {"spec": {"interval": "1h"}}, "approved")
     assert allowed("editor", marks(names.APPROVE, None), "approved")
-
-
-def with_flux_component(folder, crds):
-    shutil.copytree(ROOT / "config/flux", folder / "component")
-    (folder / "crds.yaml").write_text(yaml.safe_dump_all(crds))
-    (folder / "kustomization.yaml").write_text("resources: [crds.yaml]\ncomponents: [component]\n")
-    return kustomize(folder).values()
 
 
 def test_flux_component_reaches_every_version_once(tmp_path):

@@ -48,7 +48,8 @@ def follow(proxy, namespace):
             informer.changes, informer.syncs = changes, syncs
             task = asyncio.create_task(informer.run())
             try:
-                await asyncio.wait_for(informer.settled(), 60)
+                async with asyncio.timeout(60):
+                    await informer.settled()
                 yield informer
                 assert not task.done()
             finally:

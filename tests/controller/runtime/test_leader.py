@@ -162,7 +162,8 @@ async def test_real_lease_passes_between_clients_that_only_write_while_leading(
         with pytest.raises(ApiError, match="not the leader"):
             await other.apply(note, "second")
         await first.release()
-        await asyncio.wait_for(waiting, 30)
+        async with asyncio.timeout(30):
+            await waiting
         await other.apply(note, "second")
         with pytest.raises(ApiError, match="not the leader"):
             await client.apply(note, "first")

@@ -93,9 +93,7 @@ def test_a_failed_download_gives_the_remedy_and_leaves_nothing(monkeypatch):
     assert os.listdir(cached_program().parent) == [".lock"]
 
 
-@pytest.mark.skipif(
-    not os.environ.get("TEST_CUE_DOWNLOAD"), reason="set TEST_CUE_DOWNLOAD to really fetch cue"
-)
+@pytest.mark.skipif(not os.environ.get("SLOW_TESTS"), reason="set SLOW_TESTS=1 to really fetch cue")
 async def test_the_real_download_runs():
     assert await Cue(Path(find_cue(None))).version() == PINNED_VERSION
 

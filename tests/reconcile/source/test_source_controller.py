@@ -1,28 +1,23 @@
 """What we assume of source-controller and of Timoni's artifacts, checked with the real programs."""
 
-import os
 import shutil
 import subprocess
-from functools import partial
 
 import pytest
 
 from api.flux import SOURCE_API_VERSION, Artifact
-from hack.sandbox import ControllerProcess, Process, Sandbox, free_port, wait_for
+from hack.sandbox import ControllerProcess, Sandbox, wait_for
 from hack.sandbox.artifacts import read_tree
-from hack.sandbox.crds import open_crd
-from hack.sandbox.process import LOOPBACK, ROOT, listening
+from hack.sandbox.process import ROOT
 from hack.tools import program
 from reconcile.source.verified import VERIFIES_FOR
 from ssa.client import Client
 from ssa.objects import Ref
+from tests import peers
 from tests.e2e.app import RAW, App
 from tests.e2e.objects import config_map, secret
 
-pytestmark = pytest.mark.skipif(
-    not (shutil.which("source-controller") and os.environ.get("FLUX_CRDS_DIR")),
-    reason="needs source-controller on PATH and FLUX_CRDS_DIR",
-)
+pytestmark = peers.needs("source-controller")
 
 MODULE = ROOT / "examples/modules/web"
 FILES = {name: data.decode() for name, data in read_tree(MODULE, follow_links=True).items()}
@@ -30,27 +25,12 @@ FILES = {name: data.decode() for name, data in read_tree(MODULE, follow_links=Tr
 
 @pytest.fixture(scope="module")
 def flux(tmp_path_factory):
-    folder, port = tmp_path_factory.mktemp("flux"), free_port()
-    with Sandbox(folder, source_controller=False, controller_manager=False, kubelet=False) as box:
-        # It does not start without these, which the folder of CRDs need not hold.
-        for kind, plural in (("HelmChart", "helmcharts"), ("HelmRepository", "helmrepositories")):
-            served = partial(box.kube.serves, SOURCE_API_VERSION, kind)
-            if not served():
-                box.kube.apply(open_crd(SOURCE_API_VERSION, kind, plural))
-                wait_for(served, kind)
-        command = [
-            "source-controller",
-            f"--storage-path={tmp_path_factory.mktemp('storage')}",
-            f"--storage-addr={LOOPBACK}:{port}",
-            f"--storage-adv-addr={LOOPBACK}:{port}",
-            f"--health-addr={LOOPBACK}:{free_port()}",
-            "--metrics-addr=0",
-            "--artifact-digest-algo=blake3",
-        ]
-        env = {"KUBECONFIG": str(box.kubeconfig), "HOME": str(folder)}
-        with Process(command, folder / "source-controller.log", env) as process:
-            process.wait_until(lambda: listening(port), "source-controller to listen")
-            yield box
+    folder = tmp_path_factory.mktemp("flux")
+    with (
+        Sandbox(folder, source_controller=False, controller_manager=False, kubelet=False) as box,
+        peers.source_controller(box, "--artifact-digest-algo=blake3"),
+    ):
+        yield box
 
 
 @pytest.fixture

@@ -1,0 +1,1 @@
+"""Kills the controller at its API writes, and looks for growth in one that is left running."""
