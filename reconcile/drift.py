@@ -18,7 +18,7 @@ from reconcile.fights import after_repair
 from reconcile.memory import Checked, Findings
 from reconcile.outcome import Notice
 from reconcile.site import GONE, Site
-from reconcile.steps.apply import Desired, ensure_namespace, mark_if_preexisting, replace
+from reconcile.steps.apply import Desired, ensure_namespace, keep_protection, replace
 from reconcile.steps.wait import describe
 from reconcile.store import StateStore
 from reconcile.wording import on_cluster, some
@@ -173,7 +173,7 @@ class _Inspection:
                 raise RetryableError(Reason.RECONCILIATION_FAILED, message)
             assert change.live is not None
             await replace(site, change.live)
-        await mark_if_preexisting(site, change)
+        await keep_protection(site, change)
         live = await commit(site.client, change, desired.options)
         before = site.memory.fights.get(desired.ref)
         what = description or f"{desired.ref} changes hands"

@@ -80,6 +80,22 @@ def is_kept(live: Object) -> bool:
     return marked(live, names.ACTION_PRUNE, "disabled") or names.PREEXISTING in annotations(live)
 
 
+def protection(live: Object, new_owner: Owner) -> dict[str, str]:
+    """The annotations that an object must have after it has changed hands."""
+    former = Owner.of(live)
+    if former == new_owner:
+        return {}
+    marks = {}
+    # A Namespace that no Bundle created holds other people's objects.
+    is_namespace = Ref.of(live).group_kind == ("", "Namespace")
+    if is_namespace and (former is None or names.PREEXISTING in annotations(live)):
+        marks[names.PREEXISTING] = "true"
+    # All Bundles share a field manager, so the new one's apply would remove the former's mark.
+    if former and marked(live, names.ACTION_PRUNE, "disabled"):
+        marks[names.ACTION_PRUNE] = "disabled"
+    return marks
+
+
 def ignored_paths(spec: BundleSpec, desired: Object) -> tuple[str, ...]:
     rules = (rule for rule in spec.drift.ignore if selector.matches(rule.target, desired))
     return tuple(path for rule in rules for path in rule.paths)

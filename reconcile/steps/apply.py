@@ -10,13 +10,13 @@ from reconcile import ownership
 from reconcile.concurrency import each
 from reconcile.errors import RetryableError, about
 from reconcile.ledger import Ledger
-from reconcile.revision import Owner, digest_of
+from reconcile.revision import digest_of
 from reconcile.site import Site
 from reconcile.steps import wait
 from reconcile.wording import some
 from ssa.apply import Action, ApplyOptions, Change, commit, examine
 from ssa.errors import ApiError
-from ssa.objects import Object, Ref, annotations
+from ssa.objects import Object, Ref
 from ssa.order import waves
 
 
@@ -90,7 +90,7 @@ class Applier:
         async def write(item: tuple[Desired, Change]) -> None:
             desired, change = item
             with about(desired.ref):
-                await mark_if_preexisting(site, change)
+                await keep_protection(site, change)
                 live = await commit(site.client, change, desired.options)
                 if change.action not in (Action.UNCHANGED, Action.SKIPPED):
                     self.changed(desired.ref, change.action)
@@ -141,15 +141,16 @@ async def replace(site: Site, live: Object) -> None:
         raise RetryableError(Reason.RECONCILIATION_FAILED, message)
 
 
-async def mark_if_preexisting(site: Site, change: Change) -> None:
-    """A Namespace that no Bundle created holds other people's objects, and is never deleted."""
+async def keep_protection(site: Site, change: Change) -> None:
+    """Before taking an object over, put what saves it from deletion out of an apply's reach."""
     live = change.live
-    if change.ref.group_kind != ("", "Namespace") or change.action is not Action.CONFIGURED:
+    if live is None or change.action is not Action.CONFIGURED:
         return
-    if live is not None and Owner.of(live) is None and names.PREEXISTING not in annotations(live):
-        patch = {"metadata": {"annotations": {names.PREEXISTING: "true"}}}
-        # Under a manager of its own, so that no later apply removes the mark.
-        await site.client.patch(change.ref, patch, manager=f"{names.FIELD_MANAGER}-marks")
+    if marks := ownership.protection(live, site.owner):
+        identity = {key: live["metadata"].get(key, "") for key in ("name", "namespace", "uid")}
+        metadata = identity | {"annotations": marks}
+        body = {"apiVersion": live["apiVersion"], "kind": live["kind"], "metadata": metadata}
+        await site.client.apply(body, f"{names.FIELD_MANAGER}-marks")
 
 
 async def ensure_namespace(

@@ -174,4 +174,4 @@ def test_from_the_timoni_cli(app, tmp_path, command):
     assert "1.0.0" in timoni("list")
     assert f"Deployment/{app.namespace}/web Current" in timoni("status", "web")
     assert "image" in timoni("inspect", "values", "web")
-    assert f"Service/{app.namespace}/web" in timoni("inspect", "resources", "web")
+    assert "service/web" in timoni("inspect", "resources", "web")

@@ -74,7 +74,11 @@ def find_entry(history: list[HistoryEntry], wanted: str) -> HistoryEntry | None:
 
 
 def last_good_before(history: list[HistoryEntry], entry: HistoryEntry) -> HistoryEntry | None:
-    older = history[history.index(entry) + 1 :]
+    index = history.index(entry)
+    older = history[index + 1 :]
+    # The rollback that followed a failure has moved the good one to the front.
+    if index and history[index - 1].rollback and entry.result is not Result.SUCCEEDED:
+        return history[index - 1]
     return next((e for e in older if e.result is Result.SUCCEEDED and e.id != entry.id), None)
 
 

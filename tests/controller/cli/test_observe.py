@@ -139,8 +139,8 @@ def test_tree_and_history_name_the_cluster_and_the_refused_object(cli, app, sand
 MODULE_CHECK = """package main
 
 timoni: healthChecks: labelled: {
-	group: ""
-	kind:  "ServiceAccount"
+	group: "rbac.authorization.k8s.io"
+	kind:  "Role"
 	#object: {...}
 	current: #object.metadata.labels.state == "good"
 }
@@ -151,15 +151,15 @@ def test_tree_judges_objects_now_by_the_bundles_and_the_modules_checks(cli, app,
     module = shutil.copytree(RAW, tmp_path / "module")
     (module / "checks.cue").write_text(MODULE_CHECK)
     sandbox.publish("GitRepository", app.namespace, "git", module)
-    account = obj("v1", "ServiceAccount", "c", labels={"state": "good"})
+    role = obj("rbac.authorization.k8s.io/v1", "Role", "c", labels={"state": "good"})
     source = {"sourceRef": {"kind": "GitRepository", "name": "git"}}
-    instance = app.instance(config_map("a"), config_map("b"), account, module=source)
+    instance = app.instance(config_map("a"), config_map("b"), role, module=source)
     check = {"apiVersion": "v1", "kind": "ConfigMap", "current": "!has(data.broken)"}
     app.deploy(instances=[instance], healthCheckExprs=[check], drift={"mode": "Disabled"})
     cli("suspend", "app").exits(0)
     app.edit("ConfigMap", "a", {"data": {"broken": "yes"}})
     app.remove("ConfigMap", "b")
-    app.edit("ServiceAccount", "c", {"metadata": {"labels": {"state": "bad"}}})
+    app.edit("Role", "c", {"metadata": {"labels": {"state": "bad"}}})
     text = cli("tree", "app").exits(0).out
     assert "│ suspended" in text and "✗ stage main  Ready" in text
     assert "/a  InProgress: the health check's" in text and "/b  NotFound" in text

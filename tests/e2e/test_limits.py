@@ -1,0 +1,72 @@
+"""A Bundle that hits a limit is told which, and costs the others nothing."""
+
+import httpx
+import pytest
+
+from hack.sandbox import wait_for
+from hack.sandbox.artifacts import read_tree
+from tests.e2e.app import RAW
+from tests.e2e.lifecycle import data, is_repaired, version
+from tests.e2e.objects import config_map
+from tests.reconcile.render.rendering import BURN
+from tests.reconcile.render.test_limits import GROW
+
+MANY = """import "list"
+timoni: apply: many: [for i in list.Range(0, 4000, 1) {
+	apiVersion: "v1", kind: "ConfigMap", metadata: name: "\\(i)-%s"
+}]""" % ("x" * 240)
+LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for i in range(40))
+
+
+def with_code(app, code, **values):
+    files = read_tree(RAW, False) | {"more.cue": f"package main\n{code}\n"}
+    app.sandbox.publish("GitRepository", app.namespace, app.name, files)
+    instance = app.instance(module={"sourceRef": {"kind": "GitRepository", "name": app.name}})
+    return [instance | {"values": instance["values"] | values}]
+
+
+def test_endless_render_delays_no_other_bundle_probe_or_lease(own_app, start_controller):
+    app, greedy = own_app, own_app.sibling("greedy")
+    flags = "--enable-leader-election", f"--namespace={app.namespace}", "--render-memory=4096"
+    controller = start_controller(*flags, "--leader-election-retry-period=200ms")
+    greedy.apply(instances=with_code(greedy, BURN, burn=True))
+    wait_for(lambda: controller.metric("controller_runtime_active_workers"), "the endless render")
+
+    def renewed():
+        [lease] = app.kube.list("coordination.k8s.io/v1", "Lease", app.namespace)
+        return lease["spec"]["renewTime"]
+
+    before = renewed()
+    app.deploy(version("1"))
+    is_repaired(app)
+    wait_for(lambda: renewed() > before, "a renewal")
+    assert httpx.get(f"{controller.health_url}/healthz", trust_env=False).is_success
+    assert "conditions" not in greedy.get()["status"]
+    greedy.deploy(instances=with_code(greedy, BURN, burn=False), allowEmpty=True)
+
+
+def test_render_that_needs_too_much_memory_keeps_what_is_applied(own_app, start_controller):
+    start_controller("--render-memory=128")
+    own_app.deploy(version("1"))
+    own_app.apply(instances=with_code(own_app, GROW))
+    own_app.fails("BuildFailed", "128 MiB of memory")
+    is_repaired(own_app)
+
+
+def test_inventory_that_would_not_fit_in_status_is_refused_before_any_write(app):
+    app.apply(instances=with_code(app, MANY), retryInterval="10m")
+    app.fails("BuildFailed", "split the Bundle")
+    assert (app.inventory(), app.state_secrets()) == (set(), [])
+
+
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [(LAUGHS, "aliases"), ("a: " + "[" * 200 + "]" * 200, "100")],
+    ids=["aliases", "nesting"],
+)
+def test_hostile_values_are_refused(app, text, named):
+    app.create(config_map("values", {"values.yaml": text}))
+    entry = {"kind": "ConfigMap", "name": "values"}
+    app.apply(instances=[app.instance(version("1"), valuesFrom=[entry])])
+    assert "ConfigMap" in app.fails("BuildFailed", named)
+    assert data(app) is None

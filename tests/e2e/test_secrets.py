@@ -1,0 +1,148 @@
+"""A marker in each kind of secret input shows nowhere, whether the Bundle succeeds or fails."""
+
+import base64
+import json
+import subprocess
+
+import httpx
+import pytest
+from pyrage.x25519 import Identity
+
+from hack.sandbox import free_port
+from hack.sandbox.artifacts import read_tree
+from hack.tools import program
+from tests.e2e.app import RAW
+from tests.e2e.objects import secret
+from tests.packaging.programs import cli
+
+MARKER = "sesame-7f3a9c1e"
+SPELLINGS = MARKER, base64.b64encode(MARKER.encode()).decode()
+
+# It puts the value wherever the Bundle's `use` says.
+USES = """package main
+
+values: {use: string, token: string, stages: []}
+
+_meta: {name: "out", namespace: timoni.instance.config.metadata.namespace}
+_uses: {
+	fine: {kind: "Secret", metadata: _meta, stringData: token: values.token}
+	plain: {kind: "ConfigMap", metadata: _meta, data: token: values.token}
+	echoed: {kind: "Secret", metadata: _meta, stringData: {token: values.token, port: 1}}
+	invalid: {kind: "Service", metadata: _meta, spec: {type: values.token, ports: [{port: 1}]}}
+}
+timoni: apply: main: [{apiVersion: "v1"} & (*_uses[values.use] | {})]
+if values.use == "conflict" {timoni: instance: other: values.token & "other"}
+"""
+OUTCOMES = {
+    "fine": "ReconciliationSucceeded",
+    "plain": "ReconciliationSucceeded",
+    "invalid": "ReconciliationFailed",
+    "echoed": None,
+    "conflict": "BuildFailed",
+}
+
+
+def encrypted(folder, key, text):
+    (folder / "values.yaml").write_text(text)
+    command = [program("sops"), "encrypt", f"--age={key.to_public()}", "values.yaml"]
+    return subprocess.run(command, cwd=folder, capture_output=True, check=True, env={}).stdout
+
+
+@pytest.fixture
+def leaks(own_app, start_controller, cue, tmp_path):
+    """Call it for the places in which the marker shows."""
+    arguments, wrapper = tmp_path / "arguments", tmp_path / "cue"
+    wrapper.write_text(f'#!/bin/sh\necho "$@" >> {arguments}\nexec {cue} "$@"\n')
+    wrapper.chmod(0o755)
+    web, app = f"127.0.0.1:{free_port()}", own_app
+    controller = start_controller(f"--web-addr={web}", f"--cue={wrapper}", "--log-level=trace")
+
+    def find(*commands):
+        where = "-n", app.namespace, f"--kubeconfig={app.sandbox.kubeconfig}"
+        with httpx.Client(trust_env=False, verify=False) as http:
+            page = http.get(f"http://{web}/bundles/{app.namespace}/app").raise_for_status().text
+            metrics = http.get(f"{controller.metrics_url}/metrics").text
+        places = {
+            "Bundles": json.dumps(app.kube.list(app.get()["apiVersion"], "Bundle", app.namespace)),
+            "events": json.dumps(app.kube.list("v1", "Event", app.namespace)),
+            "log": controller.log.read_text(),
+            "page": page,
+            "metrics": metrics,
+            "arguments": arguments.read_text(),
+        }
+        for words in commands:
+            done = cli(*words, *where, check=False)
+            places[words[0]] = done.stdout + done.stderr
+            assert "Usage" not in done.stderr
+        return [name for name, text in places.items() if any(s in text for s in SPELLINGS)]
+
+    return find
+
+
+def test_no_secret_input_shows_on_success_or_failure(own_app, leaks, cue, tmp_path):
+    app, key = own_app, Identity.generate()
+    as_yaml = f"token: {MARKER}\n"
+    held = {"token": MARKER, "v.yaml": as_yaml, "v.cue": f'values: token: "{MARKER}"'}
+    app.create(secret("in", held | {"v.json": json.dumps({"token": MARKER}), "k.agekey": str(key)}))
+    files = {"uses.cue": USES, "sops/values.yaml": encrypted(tmp_path, key, as_yaml)}
+    app.sandbox.publish("GitRepository", app.namespace, "git", read_tree(RAW, False) | files)
+    query = {"query": f"k8s:v1:Secret:{app.namespace}:in", "for": {"TOKEN": "obj.data.token"}}
+    inputs = [
+        {"kind": "Secret", "name": "in", "valuesKey": "token", "targetPath": "token"},
+        *({"kind": "Secret", "name": "in", "valuesKey": f"v.{x}"} for x in ("yaml", "json", "cue")),
+        {"kind": "GitRepository", "name": "git", "path": "sops/values.yaml"},
+        {"kind": "Runtime", "name": "TOKEN", "targetPath": "token"},
+    ]
+
+    def apply(entry, use, **spec):
+        module = {"sourceRef": {"kind": "GitRepository", "name": "git"}}
+        instance = {"name": "app", "module": module, "valuesFrom": [entry], "values": {"use": use}}
+        spec["decryption"] = {"provider": "sops", "secretRef": {"name": "in"}}
+        runtime = {"values": [query] if entry["kind"] == "Runtime" else []}
+        app.apply(instances=[instance], runtime=runtime, retryInterval="10m", **spec)
+
+    for entry in inputs:
+        for use, reason in OUTCOMES.items():
+            apply(entry, use)
+            app.reaches("Ready", "True" if use in ("fine", "plain") else "False", reason)
+            assert leaks() == [], (entry, use)
+
+    apply(inputs[0], "plain")
+    app.ready()
+    assert app.live("ConfigMap", "out")["data"] == {"token": MARKER}
+    app.edit("ConfigMap", "out", {"data": {"token": f"not {MARKER}"}})
+    app.event("DriftCorrected")
+    apply(inputs[0], "invalid")
+    failed = app.fails("ReconciliationFailed", "***") and app.get()["status"]["history"][0]["id"]
+    assert leaks(["tree", "app"], ["history", "app", failed], ["diff", "app", f"--cue={cue}"]) == []
+    apply(inputs[0], "fine", approval="Manual")
+    app.fails("ApprovalRequired")
+    assert leaks(["diff", "app", f"--cue={cue}"]) == []
+
+
+def test_malformed_secrets_are_not_quoted(own_app, leaks):
+    app = own_app
+    broken = {
+        "v.yaml": f"token: [{MARKER}\n",
+        "v.json": f'{{"token": {MARKER}}}',
+        "v.cue": f'values: token: "{MARKER}" & 1',
+        "bare.cue": f"values: token: {MARKER}",
+        "twice.yaml": f"a: {MARKER}\na: {MARKER}\n",
+    }
+    credentials = dict.fromkeys((".dockerconfigjson", "value", "k.agekey", "ca.crt"), f"{{{MARKER}")
+    app.create(secret("in", broken | credentials))
+    app.deploy(secret("out", {"a": "b"}))
+    ref, by_url = {"name": "in"}, {"url": f"oci://{app.sandbox.registry}/fixtures/raw"}
+    specs = [
+        *(
+            {"instances": [app.instance(valuesFrom=[{"kind": "Secret", "valuesKey": key} | ref])]}
+            for key in broken
+        ),
+        {"instances": [app.instance(module=by_url)], "registry": {"secretRef": ref}},
+        {"instances": [app.instance(module=by_url)], "registry": {"certSecretRef": ref}},
+        {"clusters": [{"name": "far", "kubeConfig": {"secretRef": ref}}]},
+    ]
+    for spec in specs:
+        app.apply(secret("out", {"a": "b"}), retryInterval="10m", **spec)
+        assert "Secret" in app.fails(None), spec
+        assert leaks() == [], spec
