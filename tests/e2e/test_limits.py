@@ -19,7 +19,7 @@ LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" fo
 
 
 def with_code(app, code, **values):
-    files = read_tree(RAW, False) | {"more.cue": f"package main\n{code}\n"}
+    files = read_tree(RAW, follow_links=False) | {"more.cue": f"package main\n{code}\n"}
     app.sandbox.publish("GitRepository", app.namespace, app.name, files)
     instance = app.instance(module={"sourceRef": {"kind": "GitRepository", "name": app.name}})
     return [instance | {"values": instance["values"] | values}]

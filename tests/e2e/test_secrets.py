@@ -85,7 +85,9 @@ def test_no_secret_input_shows_on_success_or_failure(own_app, leaks, cue, tmp_pa
     held = {"token": MARKER, "v.yaml": as_yaml, "v.cue": f'values: token: "{MARKER}"'}
     app.create(secret("in", held | {"v.json": json.dumps({"token": MARKER}), "k.agekey": str(key)}))
     files = {"uses.cue": USES, "sops/values.yaml": encrypted(tmp_path, key, as_yaml)}
-    app.sandbox.publish("GitRepository", app.namespace, "git", read_tree(RAW, False) | files)
+    app.sandbox.publish(
+        "GitRepository", app.namespace, "git", read_tree(RAW, follow_links=False) | files
+    )
     query = {"query": f"k8s:v1:Secret:{app.namespace}:in", "for": {"TOKEN": "obj.data.token"}}
     inputs = [
         {"kind": "Secret", "name": "in", "valuesKey": "token", "targetPath": "token"},
