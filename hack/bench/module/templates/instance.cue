@@ -20,7 +20,12 @@ import "kubernetes.example/k8s"
 
 	resources: k8s.#ResourceRequirements & {requests: {cpu: *"10m" | string, memory: *"32Mi" | string}}
 	securityContext: k8s.#SecurityContext & {allowPrivilegeEscalation: *false | bool}
-	affinity?: k8s.#Affinity
+	affinity: *{
+		podAntiAffinity: preferredDuringSchedulingIgnoredDuringExecution: [{
+			weight: 1
+			podAffinityTerm: {topologyKey: "kubernetes.io/hostname", labelSelector: matchLabels: "app.kubernetes.io/name": metadata.name}
+		}]
+	} | k8s.#Affinity
 	tolerations?: [...k8s.#Toleration]
 }
 
@@ -29,6 +34,9 @@ import "kubernetes.example/k8s"
 
 	let Name = config.metadata.name
 	let Selector = {"app.kubernetes.io/name": Name}
+
+	// As in most modules, each object checks the whole configuration again.
+	objects: [_]: _config: #Config & config
 
 	objects: serviceAccount: k8s.#ServiceAccount & {
 		apiVersion: "v1"
@@ -73,11 +81,20 @@ import "kubernetes.example/k8s"
 					resources:       config.resources
 					securityContext: config.securityContext
 				}]
-				if config.affinity != _|_ {affinity: config.affinity}
+				affinity: config.affinity
 				if config.tolerations != _|_ {tolerations: config.tolerations}
 			}
 		}
 	}
+
+	// Evaluated but not applied, like a module's tests.
+	tests: [for path in ["healthz", "readyz", "metrics", "version", "config"] {
+		k8s.#Pod & {
+			_config:  #Config & config
+			metadata: config.metadata
+			spec: objects.deployment.spec.template.spec & {restartPolicy: "Never", hostname: path}
+		}
+	}]
 
 	after: {
 		apiVersion: "v1"
