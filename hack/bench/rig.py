@@ -95,12 +95,13 @@ class Rig:
     async def until_all(
         self, api_version: str, kind: str, count: int, is_done: Callable[[Object], bool]
     ) -> None:
-        """Return once `count` objects of that kind are done."""
+        """Return once `count` objects of that kind have been done; a periodic pass may undo it."""
         done: set[Key] = set()
         finished = asyncio.Event()
 
         def changed(key: Key, _old: bool | None, new: bool | None) -> None:
-            (done.add if new else done.discard)(key)
+            if new:
+                done.add(key)
             if len(done) >= count:
                 finished.set()
 

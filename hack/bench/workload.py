@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import re
 import shutil
 import textwrap
 from collections.abc import Iterator
@@ -20,7 +19,13 @@ REPOSITORY = "modules/bench"
 # The version is in every object's labels, so the upgrade changes all four.
 VERSIONS = ("1.0.0", "1.1.0")
 
-_BUILT_IN = re.compile(r"apis/(\w+|[\w.]+\.k8s\.io)/v1")
+_SCHEMAS = {
+    "corev1": "api/v1",
+    "appsv1": "apis/apps/v1",
+    "batchv1": "apis/batch/v1",
+    "autoscalingv2": "apis/autoscaling/v2",
+    "networkingv1": "apis/networking.k8s.io/v1",
+}
 _TYPES = {"string": "string", "integer": "int", "number": "number", "boolean": "bool"}
 
 
@@ -37,15 +42,13 @@ def apps(count: int) -> list[App]:
 def write_module(kube: Kube, folder: Path) -> None:
     """Most of podinfo's weight is its Kubernetes schemas; these come from the API server's own."""
     shutil.copytree(Path(__file__).with_name("module"), folder)
-    schemas: Object = {}
-    for group in kube.request("GET", "/openapi/v3")["paths"]:
-        if group == "api/v1" or _BUILT_IN.fullmatch(group):
-            schemas |= kube.request("GET", f"/openapi/v3/{group}")["components"]["schemas"]
-    named = {_name(name): schema for name, schema in schemas.items()}
-    text = "\n".join(f"#{name}: {_type(schema)}" for name, schema in named.items())
-    package = folder / "cue.mod" / "gen" / "kubernetes.example" / "k8s"
-    package.mkdir(parents=True)
-    (package / "types.cue").write_text(f"package k8s\n{text}\n")
+    for package, group in _SCHEMAS.items():
+        schemas = kube.request("GET", f"/openapi/v3/{group}")["components"]["schemas"]
+        named = {_name(name): schema for name, schema in schemas.items()}
+        text = "\n".join(f"#{name}: {_type(schema)}" for name, schema in named.items())
+        file = folder / "cue.mod" / "gen" / "kubernetes.example" / package / "types.cue"
+        file.parent.mkdir(parents=True)
+        file.write_text(f"package {package}\n{text}\n")
 
 
 def _name(reference: str) -> str:

@@ -1,6 +1,12 @@
 package templates
 
-import "kubernetes.example/k8s"
+import (
+	"kubernetes.example/appsv1"
+	"kubernetes.example/autoscalingv2"
+	"kubernetes.example/batchv1"
+	"kubernetes.example/corev1"
+	"kubernetes.example/networkingv1"
+)
 
 #Config: {
 	metadata: {name: string, namespace: string}
@@ -18,15 +24,17 @@ import "kubernetes.example/k8s"
 	replicas:    *0 | int & >=0
 	secondStage: *false | bool
 
-	resources: k8s.#ResourceRequirements & {requests: {cpu: *"10m" | string, memory: *"32Mi" | string}}
-	securityContext: k8s.#SecurityContext & {allowPrivilegeEscalation: *false | bool}
+	resources: corev1.#ResourceRequirements & {requests: {cpu: *"10m" | string, memory: *"32Mi" | string}}
+	securityContext: corev1.#SecurityContext & {allowPrivilegeEscalation: *false | bool}
 	affinity: *{
 		podAntiAffinity: preferredDuringSchedulingIgnoredDuringExecution: [{
 			weight: 1
 			podAffinityTerm: {topologyKey: "kubernetes.io/hostname", labelSelector: matchLabels: "app.kubernetes.io/name": metadata.name}
 		}]
-	} | k8s.#Affinity
-	tolerations?: [...k8s.#Toleration]
+	} | corev1.#Affinity
+	tolerations?: [...corev1.#Toleration]
+	autoscaling?: autoscalingv2.#HorizontalPodAutoscalerSpec
+	ingress?:     networkingv1.#IngressSpec
 }
 
 #Instance: {
@@ -38,20 +46,20 @@ import "kubernetes.example/k8s"
 	// As in most modules, each object checks the whole configuration again.
 	objects: [_]: _config: #Config & config
 
-	objects: serviceAccount: k8s.#ServiceAccount & {
+	objects: serviceAccount: corev1.#ServiceAccount & {
 		apiVersion: "v1"
 		kind:       "ServiceAccount"
 		metadata:   config.metadata
 	}
 
-	objects: configMap: k8s.#ConfigMap & {
+	objects: configMap: corev1.#ConfigMap & {
 		apiVersion: "v1"
 		kind:       "ConfigMap"
 		metadata:   config.metadata
 		data: message: config.message
 	}
 
-	objects: service: k8s.#Service & {
+	objects: service: corev1.#Service & {
 		apiVersion: "v1"
 		kind:       "Service"
 		metadata:   config.metadata
@@ -61,7 +69,7 @@ import "kubernetes.example/k8s"
 		}
 	}
 
-	objects: deployment: k8s.#Deployment & {
+	objects: deployment: appsv1.#Deployment & {
 		apiVersion: "apps/v1"
 		kind:       "Deployment"
 		metadata:   config.metadata
@@ -88,11 +96,11 @@ import "kubernetes.example/k8s"
 	}
 
 	// Evaluated but not applied, like a module's tests.
-	tests: [for path in ["healthz", "readyz", "metrics", "version", "config"] {
-		k8s.#Pod & {
+	tests: [for path in ["healthz", "readyz", "metrics", "version", "config", "env", "token", "cache"] {
+		batchv1.#Job & {
 			_config:  #Config & config
 			metadata: config.metadata
-			spec: objects.deployment.spec.template.spec & {restartPolicy: "Never", hostname: path}
+			spec: template: spec: objects.deployment.spec.template.spec & {restartPolicy: "Never", hostname: path}
 		}
 	}]
 
