@@ -1,8 +1,4 @@
-"""Server-side apply.
-
-`examine` decides without writing and `commit` writes. `create` and `update` do both in one request,
-for a caller who knows what is there, and decline if that turns out to be wrong.
-"""
+"""Server-side apply: `examine` decides without writing, and `commit` writes."""
 
 import asyncio
 import contextlib
@@ -18,7 +14,7 @@ from ssa.normalize import normalize
 from ssa.objects import Object, Ref
 from ssa.pointer import spell
 
-__all__ = ["Action", "ApplyOptions", "Change", "commit", "create", "examine", "update"]
+__all__ = ["Action", "ApplyOptions", "Change", "commit", "examine"]
 
 IMMUTABLE = "Immutable"
 """The reason of the ApiError for a change that needs `force`."""
@@ -29,8 +25,6 @@ _OLD_VERSION = ("field not declared in schema", "convert CR to an invalid group/
 # An apply that states a version which no object has is refused if the object exists, and the
 # version is not looked at if it does not.
 _NO_VERSION = str(2**63 - 1)
-# Their bindings must be read before they are written, or a field that leaves the render ends them.
-_BOUND = (("", "PersistentVolume"), ("", "PersistentVolumeClaim"))
 
 
 class Action(StrEnum):
@@ -98,36 +92,6 @@ async def commit(client: Client, change: Change, options: ApplyOptions) -> Objec
             return change.live
         live = await _configure(client, change.desired, change.live, options)
         return await _finish_takeover(client, change.desired, live, options)
-
-
-async def create(client: Client, desired: Object, options: ApplyOptions) -> Object | None:
-    """Create the object in one request. None, with nothing written, if it exists."""
-    with _about(Ref.of(desired)):
-        return await _create(client, await _normalized(client, desired), options)
-
-
-async def update(
-    client: Client, desired: Object, resource_version: str, options: ApplyOptions
-) -> Object | None:
-    """Apply in one request to a version that the caller knows to be its own to change.
-
-    The result has that same version if nothing changed; an object that is gone is created. None
-    means that nothing was written: the object has to be read and examined, which explains why.
-    """
-    ref = Ref.of(desired)
-    if options.create_only or options.ignore or ref.group_kind in _BOUND or not resource_version:
-        return None
-    with _about(ref):
-        desired = await _normalized(client, desired)
-        body = applicable(desired)
-        body["metadata"]["resourceVersion"] = resource_version
-        try:
-            live = await client.apply(body, options.manager)
-        except ApiError as exc:
-            if _is_refusal(exc):
-                return None
-            raise
-        return await _finish_takeover(client, desired, live, options)
 
 
 async def _normalized(client: Client, desired: Object) -> Object:

@@ -4,16 +4,14 @@ import argparse
 import asyncio
 import shutil
 import sys
-import tempfile
 from collections.abc import Awaitable
 from contextlib import AsyncExitStack
-from pathlib import Path
 
-from hack.bench import probes, workload
+from hack.bench import large, probes, workload
 from hack.bench.commands import Command, Script, TimoniCli
 from hack.bench.controllers import Controller, KustomizeController, TimoniController
-from hack.bench.meter import measure
-from hack.bench.report import OURS, PHASES, Run, report
+from hack.bench.meter import Cost, measure
+from hack.bench.report import OURS, PHASES, Run, large_report, report
 from hack.bench.rig import new_rig
 
 _CONTENDERS: dict[str, type[Controller | Command]] = {
@@ -30,8 +28,8 @@ async def _within(seconds: float, probe: Awaitable[probes.Figures]) -> probes.Fi
         return await probe
 
 
-async def _run(run: Run, folder: Path, limit: float, probing: bool) -> None:
-    async with new_rig(folder) as rig:
+async def _run(run: Run, limit: float, probing: bool) -> None:
+    async with new_rig() as rig:
         contender = _CONTENDERS[run.contender](rig, workload.apps(run.apps))
         async with contender.running():
             async with AsyncExitStack() as stack:
@@ -52,9 +50,15 @@ async def _run(run: Run, folder: Path, limit: float, probing: bool) -> None:
                 run.figures |= await _within(limit, probes.stages(contender))
 
 
+async def _run_large(objects: int, limit: float) -> dict[str, Cost]:
+    async with new_rig() as rig:
+        return await large.costs(rig, objects, limit)
+
+
 def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m hack.bench", description=__doc__)
-    parser.add_argument("--apps", type=int, nargs="+", default=[100, 1000])
+    parser.add_argument("--apps", type=int, nargs="*", default=[100, 1000])
+    parser.add_argument("--objects", type=int, nargs="*", default=[500, 5000], help="in one Bundle")
     parser.add_argument("--contenders", nargs="+", choices=_CONTENDERS, default=list(_CONTENDERS))
     parser.add_argument("--runs", type=int, default=3, help="of each contender and size")
     parser.add_argument("--probes", type=int, default=1, help="runs that also measure the rest")
@@ -71,14 +75,17 @@ def main() -> None:
             for index in range(options.runs):
                 for name in (name for name in options.contenders if name not in missing):
                     runs.append(Run(name, apps))
-                    with tempfile.TemporaryDirectory(prefix="timoni-controller-bench-") as folder:
-                        probing = index < options.probes
-                        asyncio.run(_run(runs[-1], Path(folder) / "run", options.limit, probing))
+                    asyncio.run(_run(runs[-1], options.limit, probing=index < options.probes))
     finally:
         if runs:
             print(report(runs))
         for name in missing:
             print(f"\n{name} is not on PATH, so it was not measured.")
+    if options.objects:
+        sizes = [size for size in options.objects for _ in range(options.runs)]
+        print(
+            large_report([(size, asyncio.run(_run_large(size, options.limit))) for size in sizes])
+        )
 
 
 if __name__ == "__main__":

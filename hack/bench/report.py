@@ -25,6 +25,31 @@ def report(runs: Sequence[Run]) -> str:
     return "\n\n".join("\n".join(table(runs)) for table in (_costs, _ratios, _ours, _figures))
 
 
+def large_report(runs: Sequence[tuple[int, dict[str, Cost]]]) -> str:
+    groups: dict[tuple[str, int], list[Cost]] = {}
+    for objects, phases in runs:
+        for phase, cost in phases.items():
+            groups.setdefault((phase, objects), []).append(cost)
+    rows = [
+        _row(
+            *key,
+            _wall(costs),
+            _column(costs, lambda cost: cost.cpu),
+            _column(costs, lambda cost: cost.memory, 0),
+            _column(costs, lambda cost: cost.requests, 0),
+        )
+        for key, costs in groups.items()
+    ]
+    return "\n".join(
+        ["", *_header("Phase", "Objects", "Wall s", "CPU s", "MiB", "Requests"), *rows]
+    )
+
+
+def _wall(costs: list[Cost]) -> str:
+    stopped = "" if all(cost.finished for cost in costs) else "stopped at "
+    return stopped + _column(costs, lambda cost: cost.seconds)
+
+
 def _spread(values: Sequence[float], digits: int = 1) -> str:
     low, middle, high = (f"{v:,.{digits}f}" for v in (min(values), _median(values), max(values)))
     return middle if low == high else f"{middle} ({low}-{high})"
@@ -60,11 +85,10 @@ def _column(costs: list[Cost], read: Callable[[Cost], float], digits: int = 1) -
 def _costs(runs: Sequence[Run]) -> Iterator[str]:
     yield from _header("Apps", "Phase", "Contender", "Runs", "Wall s", "CPU s", "MiB", "Requests")
     for key, costs in _grouped(runs).items():
-        stopped = "" if all(cost.finished for cost in costs) else "stopped at "
         yield _row(
             *key,
             len(costs),
-            stopped + _column(costs, lambda cost: cost.seconds),
+            _wall(costs),
             _column(costs, lambda cost: cost.cpu),
             _column(costs, lambda cost: cost.memory, 0),
             _column(costs, lambda cost: cost.requests, 0),

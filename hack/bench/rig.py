@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import tempfile
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -110,8 +111,14 @@ class Rig:
 
 
 @asynccontextmanager
-async def new_rig(folder: Path) -> AsyncIterator[Rig]:
-    folder.mkdir(parents=True)
+async def new_rig() -> AsyncIterator[Rig]:
+    with tempfile.TemporaryDirectory(prefix="timoni-controller-bench-") as folder:
+        async with _rig_in(Path(folder)) as rig:
+            yield rig
+
+
+@asynccontextmanager
+async def _rig_in(folder: Path) -> AsyncIterator[Rig]:
     policy, log = folder / "audit-policy.json", folder / "audit.log"
     policy.write_text(json.dumps(_AUDIT_POLICY))
     log.touch()

@@ -1,17 +1,15 @@
 """Applying to a real API server: what is written, what is not, and at what cost."""
 
-from dataclasses import replace
-
 import pytest
 
 from hack.proxy import Answer
 from hack.sandbox import wait_for
-from ssa.apply import Action, commit, create, examine, update
+from ssa.apply import Action, Change, commit, examine
 from ssa.errors import ApiError
+from ssa.normalize import normalize
 from ssa.objects import Ref
 from ssa.stamp import stamp
 from tests.ssa.samples import (
-    MANAGER,
     OPTIONS,
     claim,
     config_map,
@@ -32,6 +30,12 @@ from tests.ssa.samples import (
 )
 
 RBAC = "rbac.authorization.k8s.io/v1"
+
+
+async def create(client, desired):
+    """Commit a creation that no dry run has examined."""
+    change = Change(Ref.of(desired), Action.CREATED, normalize(desired))
+    return await commit(client, change, OPTIONS)
 
 
 def version(obj):
@@ -71,7 +75,7 @@ def untidy(namespace):
 async def test_defaults_and_normalised_values_are_not_drift(proxied, proxy, kube, namespace):
     objects = untidy(namespace)
     for obj in objects:
-        await create(proxied, obj, OPTIONS)
+        await create(proxied, obj)
     wait_for(lambda: kube.get(*ref_args(objects[-2])).get("rules"), "the role to be aggregated")
     wait_for(lambda: kube.get(*ref_args(objects[0]))["status"], "the Deployment's controller")
     proxy.requests.clear()
@@ -173,7 +177,7 @@ async def test_resource_follows_its_crd_at_once_and_keeps_its_numbers(client, ku
     spec = {"big": 9007199254740993, "least": -(2**63), "tiny": 1e-7, "huge": 1e21, "null": None}
     widget = manifest(api_version, "Widget", namespace, spec=spec)
     assert await client.get(Ref.of(widget)) is None
-    await create(client, crd, OPTIONS)
+    await create(client, crd)
     await converge(client, widget)
     assert kube.get(*ref_args(widget))["spec"] == spec
 
@@ -231,8 +235,6 @@ async def test_resource_outlives_the_version_that_it_was_applied_in(client, kube
     await converge(client, edited(crd, "spec", "versions", to=[new]))
     wait_for(lambda: not kube.serves(v1, "Widget"), "the old version to go")
     widget = manifest(v1.replace("/v1", "/v2"), "Widget", namespace, spec={"a": 2})
-    assert await create(client, widget, OPTIONS) is None
-    assert await update(client, widget, version(before), OPTIONS) is None
     _, live = await converge(client, widget)
     assert (live["metadata"]["uid"], live["spec"]) == (before["metadata"]["uid"], {"a": 2})
 
@@ -261,15 +263,15 @@ async def test_terminating_namespace_is_the_named_cause_until_it_is_gone(client,
 
     wait_for(refusal, "admission to learn of the deletion")
     with pytest.raises(ApiError, match=rf"ConfigMap/{namespace}/app: .*being terminated"):
-        await create(client, config_map(namespace), OPTIONS)
+        await create(client, config_map(namespace))
 
     # The namespace controller would take five seconds to do this.
     home = manifest("v1", "Namespace", "", namespace, spec={"finalizers": []})
     kube.request("PUT", kube.path(*ref_args(home)) + "/finalize", home)
     wait_for(lambda: not kube.get(*ref_args(home)), "the namespace to go")
-    await create(client, home, OPTIONS)
+    await create(client, home)
     wait_for(lambda: not refusal(), "admission to learn of the new namespace")
-    assert await create(client, config_map(namespace), OPTIONS)
+    assert await create(client, config_map(namespace))
 
 
 @pytest.mark.parametrize(
@@ -284,7 +286,7 @@ async def test_terminating_namespace_is_the_named_cause_until_it_is_gone(client,
 )
 async def test_object_that_misfits_its_schema_fails_for_good(client, namespace, content, cause):
     with pytest.raises(ApiError, match=rf"Deployment/{namespace}/app: .*{cause}") as refused:
-        await create(client, deployment(namespace, **content), OPTIONS)
+        await create(client, deployment(namespace, **content))
     assert not refused.value.transient
 
 
@@ -319,58 +321,25 @@ async def test_write_between_read_and_dry_run_is_not_taken_for_drift(client, kub
     assert (await examine(client, settings, stale, OPTIONS)).action is Action.UNCHANGED
 
 
-async def test_install_and_upgrade_take_one_request_each(proxied, proxy, namespace):
-    await proxied.resource("", "v1", "ConfigMap")
-    proxy.requests.clear()
-    first = await create(proxied, config_map(namespace, a="1", b="1"), OPTIONS)
-    second = await update(proxied, config_map(namespace, a="2"), version(first), OPTIONS)
-    assert [request.method for request in proxy.requests] == ["PATCH", "PATCH"]
-    assert (second["data"], managers(second)) == ({"a": "2"}, {MANAGER})
-    assert await update(proxied, config_map(namespace, a="2"), version(second), OPTIONS) == second
-
-
 async def test_create_leaves_an_existing_object_alone(client, kube, namespace):
     for obj in untidy(namespace):
-        await create(client, obj, OPTIONS)
-        assert (
-            await create(client, edited(obj, "metadata", "labels", to={"a": "b"}), OPTIONS) is None
-        )
+        await create(client, obj)
+        with pytest.raises(ApiError, match="created by somebody else"):
+            await create(client, edited(obj, "metadata", "labels", to={"a": "b"}))
         assert "a" not in kube.get(*ref_args(obj))["metadata"].get("labels", {})
 
 
 async def test_create_works_where_a_version_is_refused(proxied, proxy, namespace):
     refusal = Answer(400, "Metadata.ResourceVersion: must not be set for a Create request")
     with proxy.rule(lambda request: refusal if b"resourceVersion" in request.body else None):
-        assert await create(proxied, config_map(namespace, a="1"), OPTIONS)
-        assert await create(proxied, config_map(namespace, a="2"), OPTIONS) is None
-
-
-async def test_update_declines_what_needs_a_closer_look(client, kube, namespace):
-    frozen = config_map(namespace, a="1") | {"immutable": True}
-    first = await create(client, frozen, OPTIONS)
-    live = kube.patch(*ref_args(frozen), {"metadata": {"labels": {"owner": "other"}}})
-    labelled = edited(frozen, "metadata", "labels", to={"owner": "us"})
-    for desired, known, options in [
-        (labelled, version(first), OPTIONS),
-        (labelled, "", OPTIONS),
-        (labelled, version(live), replace(OPTIONS, ignore=("/metadata/labels",))),
-        (labelled, version(live), replace(OPTIONS, create_only=True)),
-        (edited(frozen, "data", "a", to="2"), version(live), replace(OPTIONS, force=True)),
-    ]:
-        assert await update(client, desired, known, options) is None
-    assert kube.get(*ref_args(frozen)) == live
-
-
-async def test_update_also_removes_what_kubectl_added(client, kube, namespace):
-    await create(client, config_map(namespace, a="1"), OPTIONS)
-    live = kube.patch("v1", "ConfigMap", namespace, "app", {"data": {"b": "1"}}, "kubectl-edit")
-    live = await update(client, config_map(namespace, a="2"), version(live), OPTIONS)
-    assert live["data"] == {"a": "2"}
+        assert await create(proxied, config_map(namespace, a="1"))
+        with pytest.raises(ApiError, match="created by somebody else"):
+            await create(proxied, config_map(namespace, a="2"))
 
 
 async def test_stamp_changes_with_edits_but_not_with_status(client, kube, namespace):
     app = deployment(namespace, replicas=1)
-    created = await create(client, app, OPTIONS)
+    created = await create(client, app)
     wait_for(lambda: kube.get(*ref_args(app))["status"].get("readyReplicas"), "a ready Pod")
     [sighting] = await client.list("apps/v1", "Deployment", namespace, metadata_only=True)
     assert stamp(sighting) == stamp(created)

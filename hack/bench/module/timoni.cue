@@ -20,7 +20,7 @@ timoni: {
 		}
 	}
 
-	apply: app: [for object in instance.objects {object}]
+	apply: app: [for object in instance.objects {object}, for page in instance.pages {page}]
 	if instance.config.secondStage {
 		apply: after: [instance.after]
 	}

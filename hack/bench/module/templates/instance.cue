@@ -1,6 +1,8 @@
 package templates
 
 import (
+	"list"
+
 	"kubernetes.example/appsv1"
 	"kubernetes.example/autoscalingv2"
 	"kubernetes.example/batchv1"
@@ -23,6 +25,7 @@ import (
 	port:        *80 | int & >0 & <65536
 	replicas:    *0 | int & >=0
 	secondStage: *false | bool
+	pages:       *0 | int & >=0
 
 	resources: corev1.#ResourceRequirements & {requests: {cpu: *"10m" | string, memory: *"32Mi" | string}}
 	securityContext: corev1.#SecurityContext & {allowPrivilegeEscalation: *false | bool}
@@ -102,6 +105,13 @@ import (
 			metadata: config.metadata
 			spec: template: spec: objects.deployment.spec.template.spec & {restartPolicy: "Never", hostname: path}
 		}
+	}]
+
+	pages: [for number in list.Range(0, config.pages, 1) {
+		apiVersion: "v1"
+		kind:       "ConfigMap"
+		metadata: {name: "\(Name)-\(number)", namespace: config.metadata.namespace, labels: config.metadata.labels}
+		data: page: "\(number)"
 	}]
 
 	after: {
