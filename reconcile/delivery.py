@@ -251,6 +251,8 @@ class Delivery:
             approved or work.rollback or site.bundle.spec.approval == "Automatic"
         )
         earlier = len(executor.changes)
+        # What an earlier pass changed is not counted anywhere.
+        scope = " in the last attempt" if has_started(ledger.state, plan) else ""
         async with site.memory.lock:
             site.memory.go_by(site.bundle.spec, plan.revision)
         if work.packed:
@@ -267,7 +269,7 @@ class Delivery:
             if plan.stale:
                 # Or a repair that goes by the status of the revision before would undo the prune.
                 await commit_before_write(site, ledger)
-            ledger.finish(plan.revision, executor.summary(earlier), _now())
+            ledger.finish(plan.revision, executor.summary(earlier) + scope, _now())
         except ReconcileError as exc:
             ledger.fail(site.mask(exc.message), _now())
             raise
@@ -275,7 +277,7 @@ class Delivery:
             await still_current()
             await executor.prune(plan, guard_claims=not approved)
             if plan.new_content:
-                ledger.summarize(executor.summary(earlier))
+                ledger.summarize(executor.summary(earlier) + scope)
         ledger.update(approved=None)
         site.memory.settled = self._signature()
 

@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import re
 import threading
 from collections.abc import Callable, Iterator
 
@@ -16,6 +17,7 @@ Lives = Callable[[], Iterator[int]]
 
 # A restart must not need a retry.
 FLAGS = ("--min-retry-delay=10m",)
+_VOLATILE = re.compile(rb'resourceVersion","value":"\d+"|\d\d:\d\d:\d\dZ')
 
 
 def at_write(number: int) -> Lives:
@@ -43,7 +45,7 @@ class _Killer:
 
     def __call__(self, request: Request) -> Intercept | None:
         # A write that a new life repeats does not count, or none would get any further.
-        write = request.method, request.path, request.body
+        write = request.method, request.path, _VOLATILE.sub(b"", request.body)
         if not request.is_write or "/events" in request.path or write in self._seen:
             return None
         self._seen.add(write)
