@@ -187,6 +187,7 @@ def test_each_group_is_approved_on_its_own(app, fleet, pair):
     app.ready()
 
 
+@pytest.mark.timeout(1800)
 def test_large_fleet_stays_within_the_size_limits(app, fleet, remotes):
     """With SLOW_TESTS set: 20 clusters of 500 objects, and a full history."""
     full = bool(os.environ.get("SLOW_TESTS"))
