@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -20,6 +21,7 @@ from reconcile.source.reference import is_tag
 
 _TAGS_PER_PAGE = 1000
 _MOST_PAGES = 2000
+_LONGEST_PAUSE = 900
 _PAGE_BYTES = 8 * MIB
 _NEXT_LINK = re.compile(r'<([^<>]*)>[^<]*\brel="?next\b')
 _PARTIAL_VERSION = re.compile(r"v?[0-9]+(\.[0-9]+)?")
@@ -31,6 +33,8 @@ class Registries:
         self._authenticator = authenticator
         self._limits = limits
         self._bases: LRUCache[str, httpx.URL] = LRUCache(2048)
+        # When a registry that is limiting these credentials may be asked again.
+        self._pauses: LRUCache[str, float] = LRUCache(2048)
 
     async def manifest(self, access: Access, reference: str | Digest) -> Manifest:
         """By tag or by digest. The digest is that of the bytes, whatever the registry says."""
@@ -87,6 +91,8 @@ class Registries:
     async def _request(
         self, access: Access, method: str, target: str, seconds: float | None = None
     ) -> AsyncIterator[httpx.Response]:
+        if self._pauses.get(access.identity, 0) > time.monotonic():
+            raise FetchError("the registry is limiting requests (HTTP 429), and asked for a pause")
         base = await self._base(access)
         url = base.join(target)
         authorization = self._authenticator.header(access)
@@ -107,6 +113,8 @@ class Registries:
                     if last_try or not own or response.status_code != 401:
                         if own and response.status_code in (401, 403):
                             self._authenticator.refused(access)
+                        if response.status_code == 429:
+                            self._pauses[access.identity] = time.monotonic() + _pause(response)
                         yield response
                         return
                 authorization = await self._authenticator.answer(access, response, authorization)
@@ -141,6 +149,11 @@ class Registries:
             if exc.timed_out and base.scheme == "http":
                 raise
             return False
+
+
+def _pause(response: httpx.Response) -> int:
+    seconds = response.headers.get("Retry-After", "")
+    return min(int(seconds[:9]), _LONGEST_PAUSE) if seconds.isdecimal() else 0
 
 
 def _require_ok(response: httpx.Response, access: Access, what: str) -> None:

@@ -140,7 +140,7 @@ async def test_what_is_no_usable_module_is_refused(scene, pushed, cause):
 @pytest.mark.parametrize(
     ("part", "fault", "cause"),
     [
-        ("/tags/", answering(429, Retry_After="1"), "limiting requests"),
+        ("/tags/", answering(429), "limiting requests"),
         ("/tags/", answering(body=b"<html>"), "not a list of tags"),
         ("/tags/", answering(body=b'{"tags": {"a": 1}}'), "not a list of tags"),
         ("/tags/", answering(body=b'{"tags": [1, null, "../x"]}'), "none of the 0 tags"),
@@ -182,3 +182,12 @@ async def test_a_stalled_registry_delays_no_other(scene):
     assert not any(task.done() for task in waiting)
     for task in waiting:
         task.cancel()
+
+
+@pytest.mark.parametrize(("pause", "obeyed"), [("600", True), ("0", False), ("soon", False)])
+async def test_a_registry_that_asks_for_a_pause_is_left_alone(scene, pause, obeyed):
+    scene.registry.push("1.0.0")
+    scene.registry.faults["/manifests/"] = answering(429, Retry_After=pause)
+    await scene.failure(scene.pull("1.0.0"), "HTTP 429")
+    await scene.failure(scene.pull("1.0.0"), "HTTP 429")
+    assert scene.registry.count("/manifests/") == (1 if obeyed else 2)
