@@ -205,7 +205,6 @@ def test_large_fleet_stays_within_the_size_limits(app, fleet, remotes):
     wait_for(lambda: len(app.state_secrets()) == clusters * (versions + 1), "only state in use")
     size = len(json.dumps(app.get(), separators=(",", ":")))
     stored = [len(s["data"]["state"]) * 3 // 4 for s in app.state_secrets()]
-    print(f"Bundle: {size} B; {len(stored)} Secrets: {sum(stored)} B, the largest {max(stored)} B")
     # Far below the limit, and with no room for an inventory: status does not grow with objects.
     assert size < OBJECT_LIMIT / 10 and f"west-0-{count - 1}" not in json.dumps(app.get())
     assert max(stored) < SECRET_LIMIT
