@@ -3,6 +3,9 @@
 Clocks are never compared between machines. A standby takes over once it has seen the Lease stay
 the same for `lease_duration`. The leader stops `renew_deadline` after it *sent* its last
 successful renewal, which is sooner; the difference is the time left for writes in flight.
+
+A deleted Lease counts as held for one more `lease_duration`, except by a process that has only just
+started: that one cannot tell it from a first installation.
 """
 
 import asyncio
@@ -55,6 +58,8 @@ class Elector:
         self._leading_until = -math.inf
         self._seen: Object = {}
         self._seen_at = -math.inf
+        # A new process that finds no Lease at its first look takes it at once.
+        self._missing_since = -math.inf
         self._attempts: set[asyncio.Task[bool]] = set()
 
     def leading(self) -> bool:
@@ -113,8 +118,14 @@ class Elector:
             return False
 
     async def _claim(self) -> bool:
+        # A read that fails breaks the count: the Lease may have come and gone again unseen.
+        missing_since, self._missing_since = self._missing_since, math.inf
         lease = await self._client.get(self._ref)
-        # A deleted Lease leaves the last sighting in force: its holder may not know yet.
+        if lease is None and self._clock() >= self._leading_until:
+            # Whoever held the deleted Lease may have renewed it a moment ago, and not know yet.
+            self._missing_since = min(missing_since, self._clock())
+            if self._clock() < self._missing_since + self._lease_duration:
+                return False
         if lease is not None and (lease.get("spec") or {}) != self._seen:
             self._seen, self._seen_at = lease.get("spec") or {}, self._clock()
         holder = self._seen.get("holderIdentity")

@@ -115,10 +115,25 @@ async def test_leader_yields_to_a_holder_written_by_hand_and_leaves_its_lease_al
     assert link.store.lease["spec"] == {"holderIdentity": "operator"}
 
 
+@virtual_time
+async def test_standby_that_was_cut_off_does_not_take_a_deleted_lease_for_free():
+    store = Store()
+    (leader, leaders_link), (standby, link) = candidate(store, "a"), candidate(store, "b")
+    await leader.acquire()
+    keeping, waiting = asyncio.create_task(leader.keep()), asyncio.create_task(standby.acquire())
+    await asyncio.sleep(10)
+    link.down = True
+    await asyncio.sleep(100)
+    link.down, leaders_link.down, store.lease = False, True, None
+    await waiting
+    assert keeping.done() and not leader.leading()
+
+
 @pytest.mark.parametrize("seed", range(4))
 @virtual_time
-async def test_never_two_leaders_through_outages_slow_answers_and_deleted_leases(seed):
+async def test_never_two_leaders_through_outages_slow_answers_and_deleted_leases(seed, monkeypatch):
     rng, store = random.Random(seed), Store()
+    monkeypatch.setattr("controller.runtime.leader.random", random.Random(seed))
     candidates = [candidate(store, name) for name in "abc"]
 
     async def campaign(elector):
@@ -127,12 +142,14 @@ async def test_never_two_leaders_through_outages_slow_answers_and_deleted_leases
             await elector.keep()
 
     tasks = [asyncio.create_task(campaign(elector)) for elector, _ in candidates]
-    leaders = set()
+    leaders, created = set(), 0
     for _ in range(60):
         link = rng.choice(candidates)[1]
         link.down, link.answer_delay = rng.random() < 0.3, rng.choice([0, 0, 8, 40])
-        if rng.random() < 0.1:
-            store.lease = None
+        # No protocol survives a Lease that is created and deleted again between two looks.
+        created = created if store.lease else now()
+        if rng.random() < 0.15 and now() > created + 60:
+            store.lease, created = None, now()
         for _ in range(rng.randrange(40)):
             await asyncio.sleep(1)
             leading = [elector for elector, _ in candidates if elector.leading()]
