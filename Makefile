@@ -24,7 +24,7 @@ sandbox: venv ## Install the example, or MODULE=DIR, and leave everything up unt
 
 test: verify ## Run every check and test
 	$(BIN)/python -m hack.tools >/dev/null
-	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest -n 4 --dist loadfile $(ARGS)
 
 verify: venv ## Check generated files, style, types and imports
 	$(BIN)/python -m hack.generate --check

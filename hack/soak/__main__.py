@@ -95,7 +95,7 @@ def main() -> None:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="timoni-controller-soak-") as folder:
         problems = _soak(Path(folder), options)
-    print("", *problems or ["No rule was broken, and nothing grew."], sep="\n")
+    print("", *problems or ["No rule was broken, and nothing grew beyond its tolerance."], sep="\n")
     sys.exit(bool(problems))
 
 
