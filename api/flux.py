@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from ssa.objects import Ref
-
 SOURCE_GROUP = "source.toolkit.fluxcd.io"
 SOURCE_VERSION = "v1"
 SOURCE_API_VERSION = f"{SOURCE_GROUP}/{SOURCE_VERSION}"
@@ -16,10 +14,6 @@ SOURCE_KINDS = (OCI_REPOSITORY, GIT_REPOSITORY, "Bucket", "ExternalArtifact")
 
 SOURCE_VERIFIED = "SourceVerified"
 ORIGIN_REVISION = "org.opencontainers.image.revision"
-
-
-def source_ref(kind: str, namespace: str, name: str) -> Ref:
-    return Ref(SOURCE_GROUP, kind, namespace, name, SOURCE_VERSION)
 
 
 @dataclass(frozen=True, slots=True)

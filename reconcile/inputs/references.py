@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from api.flux import source_ref
+from api.flux import SOURCE_API_VERSION
 from api.v1alpha1 import Bundle
 from api.v1alpha1.names import Reason
 from reconcile.errors import RetryableError, TerminalError
@@ -93,7 +93,7 @@ class References:
         return namespace or own
 
     def source_ref(self, kind: str, namespace: str | None, name: str) -> Ref:
-        return source_ref(kind, self.namespace(namespace, f"{kind} {name}"), name)
+        return Ref.to(SOURCE_API_VERSION, kind, self.namespace(namespace, f"{kind} {name}"), name)
 
     async def source_exists(self, ref: Ref) -> bool:
         return ref.name in self.access.overrides.local or await self.reader.get(ref) is not None

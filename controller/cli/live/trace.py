@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from api.flux import Artifact, source_ref
+from api.flux import SOURCE_API_VERSION, Artifact
 from api.v1alpha1 import Bundle, names
 from controller.cli.errors import UserError
 from controller.cli.live import verdict
@@ -175,7 +175,7 @@ def _instance(bundle: Bundle, name: str) -> Section:
 def _sources(bundle: Bundle, instance: str) -> list[Ref]:
     modules = [i.module.source_ref for i in bundle.spec.instances or () if i.name == instance]
     return [
-        source_ref(source.kind, source.namespace or bundle.namespace, source.name)
+        Ref.to(SOURCE_API_VERSION, source.kind, source.namespace or bundle.namespace, source.name)
         for source in modules or [bundle.spec.source_ref]
         if source
     ]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from enum import Enum, auto
 
-from api.flux import source_ref
+from api.flux import SOURCE_API_VERSION
 from api.v1alpha1 import SOURCE_KINDS, Bundle, HistoryEntry, Phase, Result, TargetStatus
 from api.v1alpha1.names import ConditionType, Reason
 from controller.cli.errors import UserError
@@ -61,7 +61,11 @@ def sources(bundle: Bundle) -> list[Ref]:
         *(instance.module.source_ref for instance in instances),
         *(v for instance in instances for v in instance.values_from if v.kind in SOURCE_KINDS),
     ]
-    refs = (source_ref(s.kind, s.namespace or bundle.namespace, s.name) for s in named if s)
+    refs = (
+        Ref.to(SOURCE_API_VERSION, s.kind, s.namespace or bundle.namespace, s.name)
+        for s in named
+        if s
+    )
     return list(dict.fromkeys(refs))
 
 
