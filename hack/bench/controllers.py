@@ -2,19 +2,17 @@
 
 import asyncio
 import json
-import re
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-
-import httpx
 
 from api.v1alpha1 import names
 from hack.bench import workload
 from hack.bench.rig import Rig
 from hack.bench.workload import NAMESPACE, VERSIONS, App
 from hack.sandbox import ControllerProcess, Object
+from hack.sandbox.controller import scrape
 from hack.sandbox.process import LOOPBACK, Process, free_port, listening
 from reconcile.concurrency import each
 from ssa.objects import condition
@@ -65,10 +63,7 @@ class Controller(ABC):
         await self.rig.client.apply(obj, "bench")
 
     async def metric(self, name: str) -> float:
-        """The sum of a metric's series."""
-        async with httpx.AsyncClient(trust_env=False, verify=False) as http:
-            text = (await http.get(f"{self.metrics_url}/metrics")).text
-        return sum(map(float, re.findall(rf"^{name}(?:{{.*}})? (\S+)$", text, re.MULTILINE)))
+        return await asyncio.to_thread(scrape, self.metrics_url, name)
 
     async def passes(self) -> float:
         return await self.metric("controller_runtime_reconcile_total")

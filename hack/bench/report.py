@@ -1,8 +1,8 @@
 """Turns the runs into Markdown tables: medians, their spread, and the ratios."""
 
-import statistics
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from statistics import median
 
 from hack.bench.meter import Cost
 from hack.bench.probes import Figures
@@ -30,33 +30,24 @@ def large_report(runs: Sequence[tuple[int, dict[str, Cost]]]) -> str:
     for objects, phases in runs:
         for phase, cost in phases.items():
             groups.setdefault((phase, objects), []).append(cost)
-    rows = [
-        _row(
-            *key,
-            _wall(costs),
-            _column(costs, lambda cost: cost.cpu),
-            _column(costs, lambda cost: cost.memory, 0),
-            _column(costs, lambda cost: cost.requests, 0),
-        )
-        for key, costs in groups.items()
-    ]
+    rows = [_row(*key, *_totals(costs)) for key, costs in groups.items()]
     return "\n".join(
         ["", *_header("Phase", "Objects", "Wall s", "CPU s", "MiB", "Requests"), *rows]
     )
 
 
-def _wall(costs: list[Cost]) -> str:
+def _totals(costs: list[Cost]) -> Iterator[str]:
+    """Wall time, CPU, memory and requests."""
     stopped = "" if all(cost.finished for cost in costs) else "stopped at "
-    return stopped + _column(costs, lambda cost: cost.seconds)
+    yield stopped + _column(costs, lambda cost: cost.seconds)
+    yield _column(costs, lambda cost: cost.cpu)
+    yield _column(costs, lambda cost: cost.memory, 0)
+    yield _column(costs, lambda cost: cost.requests, 0)
 
 
 def _spread(values: Sequence[float], digits: int = 1) -> str:
-    low, middle, high = (f"{v:,.{digits}f}" for v in (min(values), _median(values), max(values)))
+    low, middle, high = (f"{v:,.{digits}f}" for v in (min(values), median(values), max(values)))
     return middle if low == high else f"{middle} ({low}-{high})"
-
-
-def _median(values: Sequence[float]) -> float:
-    return statistics.median(values)
 
 
 def _row(*cells: object) -> str:
@@ -85,20 +76,13 @@ def _column(costs: list[Cost], read: Callable[[Cost], float], digits: int = 1) -
 def _costs(runs: Sequence[Run]) -> Iterator[str]:
     yield from _header("Apps", "Phase", "Contender", "Runs", "Wall s", "CPU s", "MiB", "Requests")
     for key, costs in _grouped(runs).items():
-        yield _row(
-            *key,
-            len(costs),
-            _wall(costs),
-            _column(costs, lambda cost: cost.cpu),
-            _column(costs, lambda cost: cost.memory, 0),
-            _column(costs, lambda cost: cost.requests, 0),
-        )
+        yield _row(*key, len(costs), *_totals(costs))
 
 
 def _ratios(runs: Sequence[Run]) -> Iterator[str]:
     yield from _header("Apps", "Phase", "Our wall time against", "Ratio", "Target", "Result")
     groups = _grouped(runs)
-    wall = {key: _median([cost.seconds for cost in costs]) for key, costs in groups.items()}
+    wall = {key: median([cost.seconds for cost in costs]) for key, costs in groups.items()}
     fewest = min(run.apps for run in runs)
     for (apps, phase, contender), costs in groups.items():
         if (ours := groups.get((apps, phase, OURS))) is None:

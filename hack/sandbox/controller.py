@@ -19,6 +19,12 @@ def cue_program() -> Path:
     return Path(override).absolute() if override else program("cue")
 
 
+def scrape(url: str, name: str) -> float:
+    """The sum of a metric's series."""
+    text = httpx.get(f"{url}/metrics", trust_env=False, verify=False).text
+    return sum(map(float, re.findall(rf"^{name}(?:{{.*}})? (\S+)$", text, re.MULTILINE)))
+
+
 class ControllerProcess:
     """`timoni-controller run` on free loopback ports. Later `flags` override the ones set here."""
 
@@ -59,9 +65,7 @@ class ControllerProcess:
         return self._started().returncode
 
     def metric(self, name: str) -> float:
-        """The sum of a metric's series."""
-        text = httpx.get(f"{self.metrics_url}/metrics", trust_env=False, verify=False).text
-        return sum(map(float, re.findall(rf"^{name}(?:{{.*}})? (\S+)$", text, re.MULTILINE)))
+        return scrape(self.metrics_url, name)
 
     def start(self, *, wait: bool = True) -> None:
         """Start it, again after `stop` or `kill` too, and wait for /readyz."""
