@@ -11,21 +11,10 @@ import yaml
 from api.v1alpha1 import names
 from hack.proxy import Answer, FaultProxy, Silence
 from hack.sandbox import wait_for
-from tests.e2e.fleet import MODULE_FILES, Fleet, confined_token, light_clusters
+from tests.e2e.fleet import MODULE_FILES, Fleet, confined_token
 from tests.e2e.objects import config_map, obj, secret
 
 FAILED = "ReconciliationFailed"
-
-
-@pytest.fixture(scope="module")
-def remotes(tmp_path_factory):
-    with light_clusters(tmp_path_factory.mktemp("remotes"), 2) as clusters:
-        yield clusters
-
-
-@pytest.fixture
-def fleet(app, tmp_path):
-    return Fleet(app, tmp_path)
 
 
 @pytest.fixture

@@ -9,23 +9,12 @@ import pytest
 from api.v1alpha1 import names
 from hack.sandbox import wait_for
 from ssa.objects import condition
-from tests.e2e.fleet import Fleet, light_clusters, outage
+from tests.e2e.fleet import Fleet, outage
 from tests.e2e.objects import config_map
 
 WORKLOAD = {"workload": True}
 # What etcd takes in one request, and what a Secret may hold.
 OBJECT_LIMIT, SECRET_LIMIT = 1536 * 1024, 1024 * 1024
-
-
-@pytest.fixture(scope="module")
-def remotes(tmp_path_factory):
-    with light_clusters(tmp_path_factory.mktemp("remotes"), 2) as clusters:
-        yield clusters
-
-
-@pytest.fixture
-def fleet(app, tmp_path):
-    return Fleet(app, tmp_path)
 
 
 @pytest.fixture

@@ -1,13 +1,6 @@
 import pytest
 
-from hack.proxy import FaultProxy
 from ssa.client import Client
-
-
-@pytest.fixture
-def proxy(sandbox, tmp_path):
-    with FaultProxy(sandbox, tmp_path) as running:
-        yield running
 
 
 @pytest.fixture
