@@ -24,6 +24,10 @@ def bundle_ref(namespace: str, name: str) -> Ref:
     return Ref.to(names.API_VERSION, names.KIND, namespace, name)
 
 
+def needed_by(bundle: Bundle) -> list[Ref]:
+    return [_ref(dependency, bundle.namespace) for dependency in bundle.spec.depends_on]
+
+
 def bundles_needed_by(bundle: Object) -> list[Ref]:
     """The Bundles in the dependsOn of a Bundle as the API server returns it."""
     namespace = bundle["metadata"]["namespace"]
@@ -38,7 +42,7 @@ def _ref(dependency: Dependency, namespace: str) -> Ref:
 
 async def check_references(bundle: Bundle, host: Host) -> None:
     """Raises TerminalError for a dependency that is out of bounds, or that leads back here."""
-    refs = [_ref(dependency, bundle.namespace) for dependency in bundle.spec.depends_on]
+    refs = needed_by(bundle)
     confined = host.services.no_cross_namespace_refs
     if confined and (foreign := [ref for ref in refs if ref.namespace != bundle.namespace]):
         raise TerminalError(

@@ -154,6 +154,13 @@ class Ledger:
         if (newest := head(self.state)) and newest.result is Result.FAILED:
             self._head(result=Result.PROGRESSING, message=None, finished_at=None)
 
+    def mark_incomplete(self) -> None:
+        """Should a cluster return to the list half cleaned, its revision is rolled out again."""
+        self._head(result=Result.SUPERSEDED)
+        for key, status in instances(self.state).items():
+            stages = [StageStatus(name=s.name, phase=Phase.APPLYING) for s in status.stages]
+            self._instance(key, stages=stages)
+
     def stage(self, key: InstanceKey, name: str, phase: Phase, message: str = "") -> None:
         stages = list(instances(self.state)[key].stages)
         index = next(i for i, stage in enumerate(stages) if stage.name == name)

@@ -45,10 +45,13 @@ class Member:
         try:
             yield
         except ReconcileError as exc:
-            self.stop(Verdict.of(type(exc)(exc.reason, self.mask(exc.message))))
+            self.stop(self._verdict_of(exc))
 
     def stop(self, verdict: Verdict) -> None:
         self.verdict, self.work = verdict, None
+
+    def _verdict_of(self, exc: ReconcileError) -> Verdict:
+        return Verdict.of(type(exc)(exc.reason, self.mask(exc.message)))
 
     def mask(self, text: str) -> str:
         return self.delivery.site.mask(text) if self.delivery else text
@@ -180,7 +183,7 @@ class Member:
             except ReconcileError as exc:
                 self.findings = Findings()
                 if self.verdict is None or self.verdict.standing < Standing.STALLED:
-                    self.verdict = Verdict.of(type(exc)(exc.reason, self.mask(exc.message)))
+                    self.verdict = self._verdict_of(exc)
             self.verdict = self.delivery.judge(self.verdict, self.findings)
         assert self.verdict is not None
         if self.name != OWN:

@@ -19,6 +19,8 @@ _OWNERS = (
 _FLUX_LABELS = tuple(f"{p}/{key}" for p, _, _ in _OWNERS[1:] for key in ("name", "namespace"))
 _HELM_ANNOTATIONS = ("meta.helm.sh/release-name", "meta.helm.sh/release-namespace")
 _FORMER_MANAGERS = ("timoni", "helm", "helm-controller", "kustomize-controller")
+# These run to an end. The other objects of a hook only help them.
+RUNNERS = {("batch", "Job"), ("", "Pod")}
 # Recreating one of these loses data, so `spec.force` alone does not allow it.
 HOLDS_DATA = {
     ("", "PersistentVolumeClaim"),

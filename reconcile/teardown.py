@@ -1,6 +1,6 @@
 """Removes a Bundle from a cluster. It needs no source, values or render: only what was stored."""
 
-from api.v1alpha1 import Bundle, BundleSpec, KubeConfig, Phase, Result
+from api.v1alpha1 import Bundle, BundleSpec, KubeConfig
 from api.v1alpha1.names import HookEvent, Reason
 from reconcile import binding, dependencies
 from reconcile.concurrency import each
@@ -8,7 +8,6 @@ from reconcile.errors import ReconcileError, StateError
 from reconcile.execute import Executor
 from reconcile.host import Host
 from reconcile.journal import OWN, Journal
-from reconcile.ledger import Ledger
 from reconcile.outcome import Notice, Standing, Verdict
 from reconcile.removal import but_namespaces, removal_groups, removal_order
 from reconcile.steps.apply import commit_before_write
@@ -81,7 +80,7 @@ async def _uninstall(executor: Executor) -> None:
     site, ledger = executor.site, executor.ledger
     ledger.moved_on()
     if not site.bundle.metadata.deletion_timestamp:
-        _mark_incomplete(ledger)
+        ledger.mark_incomplete()
     await commit_before_write(site, ledger)
     order = removal_order(ledger.state)
     hooked = {instance.key: instance for instance in await executor.with_delete_hooks(order)}
@@ -103,18 +102,3 @@ async def _uninstall(executor: Executor) -> None:
         await delete_record(site, key)
     await remover.remove(ledger.inventory)
     remover.finish()
-
-
-def _mark_incomplete(ledger: Ledger) -> None:
-    """Should the cluster return to the list half cleaned, its revision is rolled out again."""
-    newest, *older = ledger.state.history or []
-    unwritten = {"phase": Phase.APPLYING, "message": None}
-    ledger.update(
-        history=[newest.model_copy(update={"result": Result.SUPERSEDED}), *older],
-        instances=[
-            status.model_copy(
-                update={"stages": [stage.model_copy(update=unwritten) for stage in status.stages]}
-            )
-            for status in ledger.state.instances or ()
-        ],
-    )

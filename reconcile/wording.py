@@ -1,5 +1,6 @@
 """The shapes of text in status and events."""
 
+import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
@@ -20,3 +21,8 @@ def timestamp(moment: datetime) -> str:
 
 def on_cluster(cluster: str, text: str) -> str:
     return f"cluster {cluster}: {text}" if cluster else text
+
+
+def short_digests(text: str) -> str:
+    """Digests cut to eight digits, as in the tables of flux."""
+    return re.sub(r"\b((?:sha\d+|blake3):[0-9a-f]{8})[0-9a-f]{32,}\b", r"\1", text)

@@ -124,8 +124,3 @@ def age(timestamp: str) -> str:
         if elapsed >= 2 * size:
             return f"{elapsed // size}{unit}"
     return f"{elapsed}s"
-
-
-def short_digests(text: str) -> str:
-    """Digests cut to eight digits, as in the tables of flux."""
-    return re.sub(r"\b((?:sha\d+|blake3):[0-9a-f]{8})[0-9a-f]{32,}\b", r"\1", text)

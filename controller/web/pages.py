@@ -6,8 +6,8 @@ from urllib.parse import quote
 from api.v1alpha1 import Phase, Result
 from controller.web import graph
 from controller.web.summary import State
-from controller.web.text import short, shown
-from reconcile.wording import clip
+from controller.web.text import shown
+from reconcile.wording import clip, short_digests
 
 # Pieces of a page that are rendered before the reconcilers get a turn.
 _SLICE = 500
@@ -42,7 +42,7 @@ class Pages:
             "clip": clip,
             "look": _LOOKS.__getitem__,
             "segment": lambda text: quote(text, safe=""),
-            "short": short,
+            "short": short_digests,
             "shown": shown,
         }
         environment.globals |= {"states": list(State), "sizes": graph}

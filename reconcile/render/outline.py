@@ -5,9 +5,8 @@ import re
 from collections import defaultdict
 from typing import Any
 
-from reconcile.render.scan import expression_end
+from reconcile.render.scan import expression_end, skip_space
 
-_SPACE = re.compile(r"(?:[\s,]+|//[^\n]*)*")
 _LABEL = re.compile(r'(?:([A-Za-z$][\w$]*)|("(?:[^"\\\n]|\\["\\])*"))[ \t]*:\s*')
 
 
@@ -24,7 +23,7 @@ class Outline:
 
     def _struct(self, at: int, path: tuple[Any, ...]) -> int:
         labels: dict[str, None] = {}
-        while (at := self._skip(at)) < len(self._source) and self._source[at] != "}":
+        while (at := skip_space(self._source, at)) < len(self._source) and self._source[at] != "}":
             if label := _LABEL.match(self._source, at):
                 labels[_name(label)] = None
                 at = self._value(label.end(), (*path, _name(label)))
@@ -45,15 +44,12 @@ class Outline:
         if self._source.startswith("{", at):
             at = self._struct(at + 1, path)
         elif self._source.startswith("[", at):
-            at, index = self._skip(at + 1), 0
+            at, index = skip_space(self._source, at + 1), 0
             while at < len(self._source) and self._source[at] != "]":
-                at, index = self._skip(max(self._value(at, (*path, index)), at + 1)), index + 1
+                end = max(self._value(at, (*path, index)), at + 1)
+                at, index = skip_space(self._source, end), index + 1
             at += 1
         return expression_end(self._source, at)
-
-    def _skip(self, at: int) -> int:
-        match = _SPACE.match(self._source, at)
-        return match.end() if match else at
 
 
 def _name(label: re.Match[str]) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from reconcile.render.scan import expression_end
+from reconcile.render.scan import expression_end, skip_space
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +26,6 @@ class Decimal(Expression):
 
 _STRING = r'"[^"\\\n]*(?:\\[^(][^"\\\n]*)*"'
 _END = r"(?=[ \t]*(?:[\n,\]}]|//|\Z))"
-_SPACE = re.compile(r"(?:[\s,]+|//[^\n]*)*")
 _LABEL = re.compile(rf"(?:([\w$#]+)|({_STRING}))([?!]?): *")
 _SCALAR = re.compile(
     rf"(?:({_STRING})|(-?\d++)|(true|false|null)|(-?\d++\.?\d*+(?:[eE][-+]?\d+)?)){_END}"
@@ -76,26 +75,22 @@ class _Reader:
 
     def document(self) -> Any:
         text = self._text
-        at = self._skip(0)
+        at = skip_space(self._text, 0)
         while text.startswith(("import ", "package "), at) and not _LABEL.match(text, at):
-            at = self._skip(expression_end(text, at))
+            at = skip_space(self._text, expression_end(text, at))
         if at == len(text) or _LABEL.match(text, at):
             value, at = self._fields(at)
         else:
             value, at = self._value(at)
-        if self._skip(at) != len(text):
+        if skip_space(self._text, at) != len(text):
             raise NotDataError("it is not plain data")
         return value
 
-    def _skip(self, at: int) -> int:
-        match = _SPACE.match(self._text, at)
-        return match.end() if match else at
-
     def _fields(self, at: int) -> tuple[dict[str, Any], int]:
         fields: dict[str, Any] = {}
-        at = self._skip(at)
+        at = skip_space(self._text, at)
         while label := _LABEL.match(self._text, at):
-            at = self._skip(self._field(label, fields))
+            at = skip_space(self._text, self._field(label, fields))
         return fields, at
 
     def _field(self, label: re.Match[str], into: dict[str, Any]) -> int:
@@ -140,7 +135,7 @@ class _Reader:
 
     def _list(self, at: int) -> tuple[list[Any], int]:
         items = []
-        while self._text[at := self._skip(at)] != "]":
+        while self._text[at := skip_space(self._text, at)] != "]":
             if self._text.startswith("...", at):
                 at = expression_end(self._text, at)
             else:

@@ -10,6 +10,7 @@ _PACKAGE = re.compile(r"(?:\s+|//[^\n]*|@\w+\([^\n]*?\)(?=\s|\Z))*+package[ \t]+
 _TAG = re.compile(r"@tag\(\s*+(\"?)([^\s,()\"]++)\1([^)@]*+)")
 _VARIABLE = re.compile(r",\s*var\s*=\s*\"?(\w+)")
 _CONSTRAINT = re.compile(r"^[ \t]*+@(?:if|ignore)\([\w$ \t!&|()]*\)", re.MULTILINE)
+_SPACE = re.compile(r"(?:[\s,]+|//[^\n]*)*")
 _FIRST_WORD = re.compile(r"[\w$#]+|[^\s,]")
 _CONTINUES = tuple("&|+-*/=<>~:.")
 
@@ -119,3 +120,9 @@ def _text_end(source: str, at: int, hashes: str, quote: str) -> tuple[int, bool]
         if match[1] is None or match[1] == "(":
             return match.end(), match[1] == "("
     return len(source), False
+
+
+def skip_space(source: str, at: int) -> int:
+    """The next position that is not white space, a comma or a comment."""
+    match = _SPACE.match(source, at)
+    return match.end() if match else at

@@ -9,7 +9,7 @@ from api.v1alpha1 import names
 from api.v1alpha1.names import Reason
 from reconcile.errors import RetryableError, RevisionError, about
 from reconcile.ledger import InstanceKey
-from reconcile.ownership import HOLDS_DATA, is_waited_for
+from reconcile.ownership import HOLDS_DATA, RUNNERS, is_waited_for
 from reconcile.plan import RunHooks, expires
 from reconcile.revision import Owner, digest_of
 from reconcile.steps import wait
@@ -20,13 +20,11 @@ from ssa.explain import explain
 from ssa.health import Health, State
 from ssa.objects import Object, Ref, annotations, condition
 
-_RUNNERS = {("batch", "Job"), ("", "Pod")}
-
 
 async def run_hooks(applier: Applier, key: InstanceKey, step: RunHooks) -> None:
     site, ledger = applier.site, applier.ledger
-    runners = [obj for obj in step.objects if Ref.of(obj).group_kind in _RUNNERS]
-    helpers = [obj for obj in step.objects if Ref.of(obj).group_kind not in _RUNNERS]
+    runners = [obj for obj in step.objects if Ref.of(obj).group_kind in RUNNERS]
+    helpers = [obj for obj in step.objects if Ref.of(obj).group_kind not in RUNNERS]
     mark = digest_of([site.bundle.metadata.uid, step.run, step.event])
     done = ledger.hooks_done(key, step.run)
 

@@ -7,7 +7,7 @@ from api.v1alpha1 import names
 from api.v1alpha1.names import HookEvent
 from controller.cli.errors import UserError
 from controller.cli.export.sequence import AFTER, BEFORE, Role, Step, annotated
-from reconcile.ownership import HOLDS_DATA, is_one_off, is_waited_for
+from reconcile.ownership import HOLDS_DATA, RUNNERS, is_one_off, is_waited_for
 from reconcile.revision import hook_events
 from ssa.objects import Object, Ref, annotations, marked
 
@@ -16,7 +16,6 @@ HOOK = "argocd.argoproj.io/hook"
 OPTIONS = "argocd.argoproj.io/sync-options"
 IGNORE_HEALTH = "argocd.argoproj.io/ignore-healthcheck"
 
-_RUNNERS = {("batch", "Job"), ("", "Pod")}
 _ON_DELETE = {HookEvent.PRE_DELETE: "PreDelete", HookEvent.POST_DELETE: "PostDelete"}
 # Client-side apply copies an object into an annotation, and annotations may total 256 KiB.
 _MAX_CLIENT_SIDE_BYTES = 200_000
@@ -51,7 +50,7 @@ def differences(steps: Sequence[Step]) -> Iterator[str]:
         ref, events = Ref.of(obj), hook_events(obj)
         if is_one_off(obj):
             yield f"{ref} is marked one-off, but Argo CD will keep it in sync"
-        if marked(obj, names.ACTION_FORCE, "enabled") and ref.group_kind not in _RUNNERS:
+        if marked(obj, names.ACTION_FORCE, "enabled") and ref.group_kind not in RUNNERS:
             yield f"{ref} is marked force, but Argo CD will not recreate it unasked"
         if 1 in (len(events & BEFORE), len(events & AFTER)):
             yield f"{ref} will run on every sync: Argo CD cannot tell an install from an upgrade"
@@ -93,7 +92,7 @@ def _options(obj: Object, wave: int, prune: bool) -> list[str]:
     added = []
     if not prune or marked(obj, names.ACTION_PRUNE, "disabled"):
         added += ["Prune=false", "Delete=false"]
-    if marked(obj, names.ACTION_FORCE, "enabled") and ref.group_kind in _RUNNERS:
+    if marked(obj, names.ACTION_FORCE, "enabled") and ref.group_kind in RUNNERS:
         added += ["Force=true", "Replace=true"]
     elif len(json.dumps(obj)) > _MAX_CLIENT_SIDE_BYTES:
         added.append("ServerSideApply=true")

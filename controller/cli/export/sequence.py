@@ -7,7 +7,9 @@ from enum import StrEnum
 
 from api.v1alpha1 import Bundle, names
 from api.v1alpha1.names import HookEvent
+from controller.cli.changes.subject import bundle_ref
 from controller.cli.errors import UserError
+from reconcile.dependencies import needed_by
 from reconcile.rendered import Rendered, RenderedInstance
 from reconcile.revision import hook_events
 from ssa.objects import Object, Ref, annotations, marked
@@ -55,7 +57,7 @@ def sequence(renders: Renders, *, create_namespaces: bool = False) -> list[Step]
     namespace_steps: dict[str, Step] = {}
     ends: dict[Ref, tuple[Step, ...]] = {}
     for bundle, rendered in _bundles_in_order(renders):
-        start = [step for need in _needs(bundle) for step in ends.get(need, ())]
+        start = [step for need in needed_by(bundle) for step in ends.get(need, ())]
         last: dict[str, tuple[Step, ...]] = {}
         for instance, needs in _instances_in_order(rendered):
             after = [step for need in needs for step in last[need]] if needs else list(start)
@@ -72,16 +74,17 @@ def sequence(renders: Renders, *, create_namespaces: bool = False) -> list[Step]
                     step = replace(step, after=last[instance.name])
                     last[instance.name] = (step,)
                 steps.append(step)
-        ends[_ref(bundle)] = tuple(step for tail in last.values() for step in tail) or tuple(start)
+        tails = [step for tail in last.values() for step in tail]
+        ends[bundle_ref(bundle)] = tuple(tails or start)
     return steps
 
 
 def omissions(renders: Renders) -> Iterator[str]:
     """Warnings of the gates that only the controller can keep."""
-    given = {_ref(bundle) for bundle, _ in renders}
+    given = {bundle_ref(bundle) for bundle, _ in renders}
     for bundle, _ in renders:
         spec = bundle.spec
-        lost = [f"dependsOn {need}" for need in _needs(bundle) if need not in given]
+        lost = [f"dependsOn {need}" for need in needed_by(bundle) if need not in given]
         lost += ["approval"] if spec.approval != "Automatic" else []
         lost += ["windows"] if spec.windows else []
         lost += ["suspend"] if spec.suspend else []
@@ -142,21 +145,10 @@ def _instances_in_order(rendered: Rendered) -> list[tuple[RenderedInstance, tupl
 
 
 def _bundles_in_order(renders: Renders) -> list[tuple[Bundle, Rendered]]:
-    by_ref = {_ref(bundle): (bundle, rendered) for bundle, rendered in renders}
-    graph = {ref: [n for n in _needs(pair[0]) if n in by_ref] for ref, pair in by_ref.items()}
+    by_ref = {bundle_ref(bundle): (bundle, rendered) for bundle, rendered in renders}
+    graph = {ref: [n for n in needed_by(pair[0]) if n in by_ref] for ref, pair in by_ref.items()}
     try:
         return [by_ref[ref] for ref in graphlib.TopologicalSorter(graph).static_order()]
     except graphlib.CycleError as exc:
         cycle = " -> ".join(map(str, reversed(exc.args[1])))
         raise UserError(f"dependsOn forms a cycle: {cycle}; remove one of its links") from None
-
-
-def _ref(bundle: Bundle) -> Ref:
-    return Ref.to(names.API_VERSION, names.KIND, bundle.namespace, bundle.name)
-
-
-def _needs(bundle: Bundle) -> list[Ref]:
-    return [
-        Ref.to(need.api_version, need.kind, need.namespace or bundle.namespace, need.name)
-        for need in bundle.spec.depends_on
-    ]

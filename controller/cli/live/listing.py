@@ -11,7 +11,8 @@ from controller.cli.errors import UserError
 from controller.cli.live.session import Session, bundle_name
 from controller.cli.live.verdict import WAITING
 from controller.cli.live.watching import Selection, fetch, updates
-from controller.cli.terminal import GREEN, RED, YELLOW, Styled, Table, short_digests
+from controller.cli.terminal import GREEN, RED, YELLOW, Styled, Table
+from reconcile.wording import short_digests
 from ssa.errors import ApiError
 from ssa.objects import Object, condition
 

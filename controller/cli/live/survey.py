@@ -10,6 +10,7 @@ from controller.cli.live.stored import Stored, read_inventory
 from reconcile import cel, clusters
 from reconcile.concurrency import each
 from reconcile.errors import ReconcileError
+from reconcile.ownership import RUNNERS
 from reconcile.render.checks import ModuleChecks
 from reconcile.render.cue import Cue
 from reconcile.render.locate import CueNotFoundError, find_cue
@@ -166,7 +167,7 @@ class _Doctor:
             return Item(ref, UNKNOWN, "you may not read it" if error.status == 403 else str(error))
         if live is None:
             return Item(ref, State.NOT_FOUND)
-        runs = hook and ref.group_kind in (("batch", "Job"), ("", "Pod"))
+        runs = hook and ref.group_kind in RUNNERS
         health = hooks.result(live) if runs else await self._health(live, module_checks)
         health = await explain(self._client, live, health)
         message = "" if health.ready or self._veil.blind else self._veil.text(health.message)

@@ -27,6 +27,7 @@ from controller.cli.live.survey import (
 from controller.cli.live.verdict import Verdict
 from controller.cli.terminal import BOLD, DIM, GREEN, RED, YELLOW, Styled, one_line, say
 from reconcile.concurrency import each
+from reconcile.wording import short_digests
 from ssa.health import State
 from ssa.objects import Object
 
@@ -105,10 +106,10 @@ def _suspect(bundle: Bundle, target: TargetStatus) -> HistoryEntry | None:
 def _print_head(bundle: Bundle) -> None:
     signs = {Verdict.READY: _GOOD, Verdict.FAILED: _BAD}
     title = Styled(f"Bundle/{bundle.namespace}/{bundle.name}", BOLD)
-    state = terminal.short_digests(progress.ready_message(bundle)).replace("\n", "\n│   ")
+    state = short_digests(progress.ready_message(bundle)).replace("\n", "\n│   ")
     say(signs.get(verdict.verdict(bundle), _BUSY), " ", title, f"  {state}")
     for remark in _remarks(bundle):
-        say(f"│ {terminal.short_digests(one_line(remark))}")
+        say(f"│ {short_digests(one_line(remark))}")
 
 
 def _remarks(bundle: Bundle) -> Iterator[str]:
@@ -140,7 +141,7 @@ def _cluster_nodes(cluster: _Cluster, compact: bool) -> list[_Node]:
     label = f"cluster {status.name}" + f" (group {status.group})" * bool(status.group)
     stages = (stage for instance in found.instances for stage in instance.stages)
     message = "" if any(stage.message for stage in stages) else status.message or ""
-    state = _state(status.reason or "", terminal.short_digests(message))
+    state = _state(status.reason or "", short_digests(message))
     return [_Node(_GOOD if status.ready else _BAD if failed else _BUSY, label, state, nodes)]
 
 

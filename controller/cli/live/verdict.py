@@ -8,7 +8,8 @@ from api.flux import SOURCE_API_VERSION
 from api.v1alpha1 import SOURCE_KINDS, Bundle, HistoryEntry, Phase, Result, TargetStatus
 from api.v1alpha1.names import ConditionType, Reason
 from controller.cli.errors import UserError
-from controller.cli.terminal import age, short_digests
+from controller.cli.terminal import age
+from reconcile.wording import short_digests
 from ssa.objects import Ref
 
 # Ready is False for these too, but nothing has failed.
