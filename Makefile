@@ -7,6 +7,9 @@ ARGS ?=
 
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
+# Most installed modules are never imported, so each is compiled when it first is. The tests start
+# hundreds of processes, which must not all do that anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .DEFAULT_GOAL := help
 .PHONY: help venv demo sandbox test prepare-tests verify generate lock bench soak image smoke
@@ -28,8 +31,6 @@ test: venv ## Run every check and test
 
 prepare-tests: venv
 	$(BIN)/python -m hack.tools >/dev/null
-	@# The tests start hundreds of processes. Under PYTHONDONTWRITEBYTECODE each would compile anew.
-	$(BIN)/python -m compileall -q api ssa reconcile controller compat hack
 
 verify: venv ## Check generated files, style, types and imports
 	$(BIN)/python -m hack.generate --check
@@ -65,5 +66,5 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV) || { rm -f $@; exit 1; }
 
 $(INSTALLED): pyproject.toml requirements.lock | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --constraint requirements.lock --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet --no-compile --constraint requirements.lock --editable '.[dev]'
 	@touch $@

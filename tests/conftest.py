@@ -1,5 +1,6 @@
 """Fixtures shared by all tests. One sandbox serves a whole session; tests keep to a namespace."""
 
+import gc
 import os
 import uuid
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -13,6 +14,8 @@ from api.v1alpha1 import names
 from hack.proxy import FaultProxy
 from hack.sandbox import ControllerProcess, Kube, KubeError, Sandbox
 from hack.sandbox.controller import cue_program
+from hack.sandbox.forked import ForkedController
+from hack.sandbox.process import Process
 from hack.sandbox.prometheus import Prometheus
 from tests.e2e.app import RAW, RAW_REPOSITORY, SHARD, SHARED, App
 
@@ -32,6 +35,12 @@ os.environ.update(
 os.environ.setdefault("GOGC", "400")
 # Many of them share few cores, so their idle threads would spin at the others' cost.
 os.environ.setdefault("GOMAXPROCS", "1")
+
+
+def pytest_collection_finish() -> None:
+    """What was imported stays to the end, so the collector need not look at it again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(scope="session")
@@ -129,7 +138,11 @@ def start_controller(
             shard = f"--watch-label-selector={SHARD}={namespace}", "--min-retry-delay=200ms"
             folder = tmp_path / f"controller{len(started)}"
             process = ControllerProcess(kubeconfig or sandbox.kubeconfig, folder, *shard, *flags)
+            # Forks start sooner, but all hash strings alike. A test's later processes are new ones,
+            # so that it notices if what they store depends on the order of a set.
+            process.launcher = Process if started else ForkedController
             started.append(stack.enter_context(process))
+            process.launcher = Process
             return process
 
         yield start

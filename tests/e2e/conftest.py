@@ -9,6 +9,12 @@ def remotes(tmp_path_factory):
         yield clusters
 
 
+@pytest.fixture(scope="module")
+def remote(tmp_path_factory):
+    with light_clusters(tmp_path_factory.mktemp("remote"), 1) as (cluster,):
+        yield cluster
+
+
 @pytest.fixture
 def fleet(app, tmp_path):
     return Fleet(app, tmp_path)

@@ -92,11 +92,11 @@ def test_bundle_is_split_and_merged_again(app):
     assert_taken_over(app, before, "app", "app", "app")
 
 
-def test_bundle_is_renamed_on_a_remote_cluster(app, fleet, remotes):
+def test_bundle_is_renamed_on_a_remote_cluster(app, fleet, remote):
     def uid():
-        return remotes[0].kube.get("v1", "ConfigMap", app.namespace, "settings")["metadata"]["uid"]
+        return remote.kube.get("v1", "ConfigMap", app.namespace, "settings")["metadata"]["uid"]
 
-    new, clusters = app.sibling("new"), [fleet.entry("eu", remotes[0]).spec]
+    new, clusters = app.sibling("new"), [fleet.entry("eu", remote).spec]
     app.deploy(version("1"), clusters=clusters)
     before = uid()
     new.apply(version("1"), clusters=clusters)

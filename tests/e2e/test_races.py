@@ -296,8 +296,8 @@ def test_revision_stored_by_a_pass_that_was_cut_off_is_swept(
     wait_for(lambda: len(app.state_secrets()) == len(history(app)), "the sweep")
 
 
-def test_plan_for_a_remote_cluster_shows_another_bundle_s_object(app, fleet, remotes):
-    clusters, other = [fleet.entry("eu", remotes[0]).spec], app.sibling("other")
+def test_plan_for_a_remote_cluster_shows_another_bundle_s_object(app, fleet, remote):
+    clusters, other = [fleet.entry("eu", remote).spec], app.sibling("other")
     app.deploy(config_map("shared", {"k": "a"}), clusters=clusters)
     other.apply(config_map("shared", {"k": "b"}), clusters=clusters, approval="Manual")
     assert f"belongs to Bundle/{app.namespace}/app" in pending_plan(other)["changes"][0]

@@ -13,10 +13,10 @@ def label(entry, env):
 
 
 def test_workloads_stay_and_are_guarded_though_another_entry_leads_to_their_cluster(
-    own_app, start_controller, remotes, tmp_path
+    own_app, start_controller, remote, tmp_path
 ):
     app, controller, fleet = own_app, start_controller(), Fleet(own_app, tmp_path)
-    leaving, staying = (label(fleet.entry(name, remotes[0]), "prod") for name in ("a", "b"))
+    leaving, staying = (label(fleet.entry(name, remote), "prod") for name in ("a", "b"))
     fleet.deploy(clusterSelectors=[{"selector": {"matchLabels": {"env": "prod"}}}])
 
     controller.kill()
@@ -30,9 +30,9 @@ def test_workloads_stay_and_are_guarded_though_another_entry_leads_to_their_clus
     assert leaving.status(app.ready("on 1 cluster")) is None and staying.live()
 
 
-def test_new_entry_with_other_objects_there_takes_nothing_over(app, remotes, tmp_path):
+def test_new_entry_with_other_objects_there_takes_nothing_over(app, remote, tmp_path):
     fleet = Fleet(app, tmp_path)
-    leaving, other = (fleet.entry(name, remotes[0]) for name in ("a", "b"))
+    leaving, other = (fleet.entry(name, remote) for name in ("a", "b"))
     label(leaving, "prod")
     fleet.deploy(clusterSelectors=[{"selector": {"matchLabels": {"env": "prod"}}}])
     uid = leaving.live()["metadata"]["uid"]
@@ -47,8 +47,8 @@ def test_new_entry_with_other_objects_there_takes_nothing_over(app, remotes, tmp
     assert leaving.live()["metadata"]["uid"] == uid
 
 
-def test_new_entry_with_the_same_objects_there_is_a_rename(app, remotes):
-    old, new = (Entry(app, name, remotes[0]) for name in ("a", "b"))
+def test_new_entry_with_the_same_objects_there_is_a_rename(app, remote):
+    old, new = (Entry(app, name, remote) for name in ("a", "b"))
     label(old, "prod")
     app.deploy(config_map("a-0"), clusterSelectors=[{"selector": {"matchLabels": {"env": "prod"}}}])
     uid = old.live()["metadata"]["uid"]
