@@ -27,6 +27,7 @@ from reconcile.drift.expected import Guarded
 from reconcile.errors import ReconcileError, RetryableError, StateError, error_context
 from reconcile.lean import lean
 from reconcile.outcome import Notice
+from reconcile.revision import Owner
 from reconcile.state.secrets import StateStore
 from reconcile.steps.applier import Desired, ensure_namespace, keep_protection
 from reconcile.steps.replacing import judge_recreation, start_replacing
@@ -138,6 +139,8 @@ class _Inspection:
     unowned: list[Ref] = field(default_factory=list)
     taken: list[Ref] = field(default_factory=list)
     _confirmed: bool = False
+    # Whether an object is reported that the watch cannot see, since it lacks our labels.
+    _unwatched: bool = False
 
     async def inspect(self, item: Guarded) -> None:
         desired = Desired.of(self.cluster, item.object)
@@ -180,6 +183,7 @@ class _Inspection:
             digest = ""
         checked = await cluster.remember(ref, digest, live, item.instance.health_checks)
         checked.drift = drift
+        self._unwatched |= bool(drift) and Owner.of(live) != cluster.owner
         if item.judged and not checked.health.ready:
             checked.health = await cluster.explained(live, checked.health)
 
@@ -288,6 +292,7 @@ class _Inspection:
             error = errors[0].reason, cluster.mask(join_first([e.message for e in errors]))
         delays = [fight.next_look(now) for fight in fights]
         delays += [_RECHECK_UNHEALTHY] if unhealthy else []
+        delays += [cluster.bundle.spec.retry_seconds] if self._unwatched else []
         return Findings(
             healthy=not unhealthy if judged else None,
             unhealthy=cluster.mask(describe(unhealthy)),

@@ -349,3 +349,17 @@ def test_force_never_takes_a_denial_for_immutability(app, kube, namespace):
     app.remove("ConfigMap", "settings")
     app.ready()
     assert data(app) == {"v": "2"}
+
+
+def test_object_that_was_left_alone_is_restored_though_it_has_lost_its_labels(app):
+    """The watch goes by those labels, so it cannot tell that the annotation is gone."""
+
+    def edit(reconcile, labels=None, **more):
+        metadata = {"annotations": {names.RECONCILE: reconcile}, "labels": labels or {}}
+        app.edit("ConfigMap", "settings", {"metadata": metadata, **more})
+
+    app.deploy(version("1"), **NO_TIMERS | {"retryInterval": "1s"})
+    edit("disabled", {names.OWNER_NAME: None, names.OWNER_NAMESPACE: None}, data={"v": "2"})
+    app.reaches("Drifted", "True", "ReconcileDisabled")
+    edit(None)
+    shows(app, "1")
