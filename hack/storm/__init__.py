@@ -5,6 +5,7 @@
     themes.py    which moves each tenant favours
     parts.py     the objects that the values can hold
     promotion.py the records that a Bundle may follow
+    encryption.py the age keys, and files that sops encrypts for them
     tenant.py    one namespace with a Bundle and its inputs
     fleet.py     a tenant whose Bundle selects its clusters, with moves of its own
     weather.py   what the proxy does to requests and watches

@@ -1,15 +1,17 @@
-"""A tenant whose Bundle selects its clusters, and what its users do.
+"""A tenant whose Bundle selects or lists its clusters, and what its users do.
 
-Every cluster is the sandbox's, and gets one ConfigMap of its own name that holds the edition.
+Every cluster is the sandbox's, behind the proxy, and gets one ConfigMap of its own name that
+holds the edition.
 """
 
 import json
 from dataclasses import dataclass, field
 
+from hack.proxy import FaultProxy
 from hack.sandbox import Object
 from hack.storm import parts
 from hack.storm.moves import APPROVE, FREEZES, MOVES, Move
-from hack.storm.oracle.fleet import CUT_OFF, GROUPS, MEMBER
+from hack.storm.oracle.fleet import CROWD, CUT_OFF, GROUP_OF, GROUPS, MEMBER
 from hack.storm.oracle.model import NEVER
 from hack.storm.parts import manifest
 from hack.storm.replicas import ACCOUNT
@@ -24,7 +26,7 @@ _VALUES_FROM = [
 _BASE: Object = {
     "instances": [instance(valuesFrom=_VALUES_FROM)],
     "clusterSelectors": [
-        {"group": group, "selector": {"matchLabels": {MEMBER: group}}} for group in GROUPS
+        {"group": group, "selector": {"matchLabels": {MEMBER: group}}} for group in (*GROUPS, CROWD)
     ],
 }
 _GROUP_SETTINGS: list[Object] = [
@@ -34,14 +36,22 @@ _GROUP_SETTINGS: list[Object] = [
     {"windows": [NEVER]},
     {"soak": "1s", "maxParallel": 2},
 ]
-_SPEC: dict[str, list[object]] = {
+SPEC: dict[str, list[object]] = {
     "approval": ["Manual", None, None],
     "freezes": [*FREEZES, None],
+    "clusters": [
+        [{"name": "s1", "group": "staging", "kubeConfig": {"secretRef": {"name": "s1"}}}],
+        None,
+    ],
 }
+_CROWD_SETTINGS = {"approval": "Automatic", "maxParallel": 10}
 
 
-@dataclass
+@dataclass(kw_only=True)
 class FleetTenant(Tenant):
+    proxy: FaultProxy
+    # Whether it has so many clusters that status summarises them.
+    is_large: bool
     edition: int = 0
     unlabelled: set[str] = field(default_factory=set)
     cut_off: set[str] = field(default_factory=set)
@@ -49,7 +59,7 @@ class FleetTenant(Tenant):
     def write_inputs(self) -> None:
         self.write_values()
         self.write_module()
-        for cluster in _CLUSTERS:
+        for cluster in GROUP_OF if self.is_large else _CLUSTERS:
             self.write_kubeconfig(cluster)
 
     def write_values(self, edition: int | None = None) -> None:
@@ -61,15 +71,16 @@ class FleetTenant(Tenant):
 
     def write_kubeconfig(self, cluster: str) -> None:
         """With a new token each time, so that every write is a rotation too."""
-        group = next(group for group, members in GROUPS.items() if cluster in members)
-        labels = {} if cluster in self.unlabelled else {MEMBER: group}
+        labels = {} if cluster in self.unlabelled else {MEMBER: GROUP_OF[cluster]}
         labels |= {CUT_OFF: "yes"} if cluster in self.cut_off else {}
         token = "revoked" if cluster in self.cut_off else self.sandbox.token_for("default", ACCOUNT)
-        data = {"value": self.sandbox.kubeconfig_text(token)}
+        data = {"value": self.proxy.kubeconfig_for(token=token).read_text()}
         self.put(manifest("v1", "Secret", cluster, {"labels": labels}, stringData=data))
 
     def write_bundle(self) -> None:
-        self.spec |= _BASE
+        rollout = self.spec.get("rollout", {})
+        groups = rollout.get("groups", {}) | {CROWD: _CROWD_SETTINGS}
+        self.spec |= _BASE | {"rollout": rollout | {"groups": groups}}
         super().write_bundle()
 
     def mend(self) -> None:
@@ -93,11 +104,11 @@ def _toggle(tenant: Tenant, clusters: set[str]) -> str:
 
 def _edit_spec(tenant: Tenant) -> str:
     rng = tenant.rng
-    if (name := rng.choice(("rollout", "rollout", *_SPEC))) == "rollout":
+    if (name := rng.choice(("rollout", "rollout", *SPEC))) == "rollout":
         groups = {group: rng.choice(_GROUP_SETTINGS) for group in GROUPS}
         tenant.spec[name] = {"maxUnavailable": rng.randrange(2), "groups": groups}
     else:
-        tenant.spec[name] = rng.choice(_SPEC[name])
+        tenant.spec[name] = rng.choice(SPEC[name])
     tenant.write_bundle()
     return f"{name}: {json.dumps(tenant.spec[name])}"
 

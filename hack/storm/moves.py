@@ -9,10 +9,11 @@ from dataclasses import dataclass
 
 from hack.sandbox import Object
 from hack.sandbox.crds import SOURCE_API
-from hack.storm import parts
+from hack.storm import encryption, parts
 from hack.storm.metrics import MOODS
 from hack.storm.oracle.history import GROUP, status
 from hack.storm.oracle.model import (
+    AGE,
     BAD,
     FREE_KEY,
     FROZEN,
@@ -20,6 +21,7 @@ from hack.storm.oracle.model import (
     NEVER,
     NOTE,
     PRUNE,
+    RANGE,
     RECONCILE,
     SEAL,
     VERSIONS,
@@ -77,6 +79,8 @@ _THAWED = {"from": "2000-01-01T00:00:00Z", "until": "2001-01-01T00:00:00Z"}
 FREEZES = [[_THAWED, FROZEN], [_THAWED], None]
 _URL = f"oci://${{registry}}/{REPOSITORY}"
 _PUBLISH = {"url": "oci://${registry}/releases/${namespace}", "tag": "tested"}
+DECRYPTION = {"provider": "sops", "secretRef": {"name": AGE}}
+_QUERY = {"query": "k8s:v1:ConfigMap:${namespace}:gate", "for": {"GATE": "obj.data.open"}}
 _FROM = {"from": {"kind": "GitRepository", "name": "record"}}
 
 SPEC = {
@@ -99,14 +103,17 @@ SPEC = {
             [instance(values={"inline": "a"})],
             [instance(patches=[{"patch": json.dumps(_SEAL_PATCH), "target": {"name": SEAL}}])],
             [instance(module={"url": _URL, "version": VERSIONS[0]})],
-            [instance(module={"url": _URL, "version": "1.x"})],
+            [instance(module={"url": _URL, "version": RANGE})],
             [_SIDE, instance()],
             [_SIDE, instance(dependsOn=["side"])],
         ],
         3,
     ),
+    # It brings sourceRef along, and takes the place of the instances.
+    "files": Field([[f"{VERSIONS[0]}.cue"], [f"{RANGE}.cue"], None]),
+    "decryption": Field([DECRYPTION, DECRYPTION, None]),
     "overrides": Field([{"prod": {"instances": {"main": {"values": {"inline": "b"}}}}}, None]),
-    "runtime": Field([{"vars": {"UNUSED": "a"}}, None], 0.3),
+    "runtime": Field([{"vars": {"UNUSED": "a"}}, {"values": [_QUERY]}, None], 0.3),
     "registry": Field([{"insecure": True}, None], 0.3),
     "rollout": Field([{"maxParallel": 2}, None], 0.3),
     "promotion": Field(
@@ -216,9 +223,19 @@ def _rotate_password(tenant: Tenant) -> None:
     tenant.write_password()
 
 
-def _commit(tenant: Tenant) -> None:
+def _commit(tenant: Tenant) -> str:
     tenant.note = str(tenant.rng.randrange(1000))
+    if tenant.rng.random() < (0.7 if tenant.spec.get("decryption") else 0.05):
+        tenant.note += f"-{tenant.age_key}"
     tenant.write_note()
+    return tenant.note
+
+
+def _replace_age_key(tenant: Tenant) -> str:
+    """What was encrypted for the other key stays so until the next commit."""
+    tenant.age_key = next(name for name in encryption.KEYS if name != tenant.age_key)
+    tenant.write_age_key()
+    return tenant.age_key
 
 
 def _switch_module(tenant: Tenant) -> None:
@@ -239,6 +256,7 @@ def _delete_input(tenant: Tenant) -> str:
         [
             ("v1", "ConfigMap", "values"),
             ("v1", "Secret", "password"),
+            ("v1", "Secret", AGE),
             (SOURCE_API, "GitRepository", "note"),
             (SOURCE_API, "GitRepository", "record"),
             (SOURCE_API, "OCIRepository", "module"),
@@ -372,6 +390,7 @@ MOVES = {
     "garble the values": Move(lambda t: t.write_text("{{"), 0.5, _VALUES),
     "rotate the password": Move(_rotate_password, 1, "/secrets/password"),
     "commit": Move(_commit, 1, "/gitrepositories/note"),
+    "replace the age key": Move(_replace_age_key, 0.3, f"/secrets/{AGE}"),
     "switch the module": Move(_switch_module, 1, "/ocirepositories/module"),
     "promote": Move(_promote, 1, "/gitrepositories/record"),
     "delete an input": Move(_delete_input, 0.5),

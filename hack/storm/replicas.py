@@ -35,6 +35,7 @@ class Replicas:
         self._lock = threading.Lock()
         # By token, which tells the proxy whose request it has.
         self._running: dict[str, ControllerProcess] = {}
+        self._tokens: set[str] = set()
         self._claims: list[Request] = []
         self._frozen: tuple[str, float] | None = None
         self._late_writes: Counter[tuple[str, str, str, bytes]] = Counter()
@@ -104,6 +105,7 @@ class Replicas:
 
     def _start(self) -> None:
         token = self._sandbox.token_for("default", ACCOUNT)
+        self._tokens.add(token)
         folder = self._folder / f"controller-{len(self.logs)}"
         process = ControllerProcess(self._proxy.kubeconfig_for(token=token), folder, *_FLAGS)
         process.start(wait=False)
@@ -125,7 +127,8 @@ class Replicas:
         A leader can freeze between its look at the clock and its write, and no Lease prevents
         that. So such a write is no breach, and must not land; but to send it again is one.
         """
-        if not request.is_write:
+        # Another token is that of a remote cluster, which does not say which process has sent it.
+        if not request.is_write or request.token not in self._tokens:
             return None
         if "/leases" in request.path:
             self._claims = [*self._claims[-50:], request]

@@ -39,6 +39,8 @@ PATIENCE = 60.0
 # It also fails if objects go on changing for this much longer.
 _RESTLESS_SECONDS = 180.0
 _GUSTS, _TWINS, _FLEETS = 7, 2, 2
+# Rounds. A large fleet costs as much as all the other tenants together.
+_LARGE_FLEET_EVERY = 4
 # Longer than the shortest interval and the longest retry delay, so that both come round.
 _QUIET_SECONDS = 2.2
 # How long a trap waits for its request, and then for the move's event to reach the controller.
@@ -156,7 +158,11 @@ class _Round:
         self._histories[namespace] = History(namespace)
         self._fleets.add(namespace)
         weights = {name: move.weight for name, move in FLEET_MOVES.items()}
-        return FleetTenant(self._rig.sandbox, namespace, rng, [], weights, {})
+        is_large = not number and self._seed % _LARGE_FLEET_EVERY == _LARGE_FLEET_EVERY - 1
+        rig = self._rig
+        return FleetTenant(
+            rig.sandbox, namespace, rng, [], weights, {}, proxy=rig.proxy, is_large=is_large
+        )
 
     def _gust(self, first: bool, upset: bool) -> None:
         rig, rng = self._rig, self._rng
@@ -235,6 +241,8 @@ class _Round:
                 kube.delete(obj["apiVersion"], *key)
         tenant.spec = {name: value for name, value in tenant.spec.items() if not SPEC[name].hinders}
         tenant.spec["force"] = True
+        if age_key := model.key_of(tenant.note):
+            tenant.age_key, tenant.spec["decryption"] = age_key, moves.DECRYPTION
         tenant.families.pop("invalid", None)
         if "web" in tenant.families and model.is_never_ready(
             tenant.families["web"]["web"]["object"]

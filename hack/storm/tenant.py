@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 from random import Random
 
 from hack.sandbox import Object, Sandbox
-from hack.storm import parts
+from hack.storm import encryption, parts
 from hack.storm.oracle.history import GROUP
-from hack.storm.oracle.model import GOOD, MOOD, SECRET_MARKER, VERSIONS
+from hack.storm.oracle.model import AGE, AGE_KEY, GOOD, MOOD, RANGE, SECRET_MARKER, VERSIONS, key_of
 from hack.storm.parts import Parts, manifest
 from hack.storm.promotion import git_revision, record_files
 
@@ -17,6 +17,17 @@ BUNDLE = f"{GROUP}/v1alpha1", "Bundle"
 REPOSITORY = "storm"
 # Far beyond any round, so that a lost wake-up is never made up for by a timer.
 LONG = "1h"
+_NOTE_SOURCE = {"kind": "GitRepository", "name": "note"}
+_BUNDLE_FILE = """bundle: {
+	apiVersion: "v1alpha1"
+	name:       "storm"
+	instances: main: {
+		module: %s
+		namespace: string @timoni(runtime:string:HOME)
+		values: {}
+	}
+}
+"""
 
 
 @dataclass
@@ -36,7 +47,9 @@ class Tenant:
     families: dict[str, Parts] = field(default_factory=dict)
     # The family that was touched last. Races come from edits to one thing, so moves favour it.
     focus: str = "one"
+    # With the name of a key after it, the note's file also holds a password, encrypted.
     note: str = "0"
+    age_key: str = "old"
     password: str = "0"
     version: str = VERSIONS[0]
     # What the source of promotion.from holds, in the words of `record_files`.
@@ -67,6 +80,7 @@ class Tenant:
     def write_inputs(self) -> None:
         self.write_values()
         self.write_password()
+        self.write_age_key()
         self.write_note()
         self.write_module()
         self.write_record(self.record.partition("/")[0] if "." in self.record else VERSIONS[0])
@@ -88,9 +102,24 @@ class Tenant:
         data = {"password": SECRET_MARKER + self.password}
         self.put(manifest("v1", "Secret", "password", stringData=data))
 
+    def write_age_key(self) -> None:
+        data = {"storm.agekey": str(encryption.KEYS[self.age_key])}
+        self.put(
+            manifest("v1", "Secret", AGE, {"labels": {AGE_KEY: self.age_key}}, stringData=data)
+        )
+
     def write_note(self) -> None:
-        files, revision = {"note.json": json.dumps({"note": self.note})}, git_revision(self.note)
-        self.sandbox.publish("GitRepository", self.namespace, "note", files, revision)
+        """The same commit has a bundle file for each version of the module."""
+        files = {"note.json": json.dumps({"note": self.note})}
+        if key := key_of(self.note):
+            values = {"note": self.note, "password": SECRET_MARKER + self.note}
+            files["note.json"] = encryption.with_encrypted_password(values, key)
+        for version in (VERSIONS[0], RANGE):
+            module = {"url": f"oci://{self.sandbox.registry}/{REPOSITORY}", "version": version}
+            files[f"{version}.cue"] = _BUNDLE_FILE % json.dumps(module)
+        self.sandbox.publish(
+            "GitRepository", self.namespace, "note", files, git_revision(self.note)
+        )
 
     def write_module(self) -> None:
         self.sandbox.oci_repository(self.namespace, "module", REPOSITORY, tag=self.version)
@@ -110,9 +139,21 @@ class Tenant:
         """Create the Bundle or replace its spec."""
         spec = {"interval": LONG, "timeout": LONG, "retryInterval": "2s", "instances": [instance()]}
         spec |= self.spec
+        if self.spec.get("files"):
+            spec |= self._around_bundle_file()
         self.put(
             manifest(*BUNDLE, self.name, spec={k: v for k, v in spec.items() if v is not None})
         )
+
+    def _around_bundle_file(self) -> Object:
+        """These give the file's instance the same namespace and inputs as a listed one."""
+        inputs = {"inputs": {"instances": {"main": {"valuesFrom": instance()["valuesFrom"]}}}}
+        return {
+            "instances": None,
+            "sourceRef": _NOTE_SOURCE,
+            "overrides": inputs | (self.spec.get("overrides") or {}),
+            "runtime": (self.spec.get("runtime") or {}) | {"vars": {"HOME": self.home}},
+        }
 
     def bundle(self) -> Object:
         """Empty if it does not exist."""
@@ -146,7 +187,7 @@ def instance(**fields: object) -> Object:
     values_from = [
         {"kind": "ConfigMap", "name": "values"},
         {"kind": "Secret", "name": "password", "valuesKey": "password", "targetPath": "password"},
-        {"kind": "GitRepository", "name": "note", "path": "note.json"},
+        _NOTE_SOURCE | {"path": "note.json"},
     ]
     module = {"sourceRef": {"kind": "OCIRepository", "name": "module"}}
     whole = {"name": "main", "module": module, "valuesFrom": values_from} | fields

@@ -80,11 +80,17 @@ _PROMOTION = Theme(
     start=("promotion",),
     odds={"web": 0.2},
 )
+_FILES = Theme(
+    (*_INPUTS.moves, "replace the age key", "delete an input"),
+    fields=("files", "decryption", "runtime", "overrides"),
+    start=("files", "decryption"),
+    odds=_INPUTS.odds,
+)
 # One for each tenant of a round.
 THEMES = (
     _INPUTS,
     _DRIFT,
-    _INPUTS,
+    _FILES,
     _DRIFT,
     _GATES,
     _PROTECTION,

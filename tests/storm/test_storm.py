@@ -2,7 +2,8 @@
 
 import pytest
 
-from hack.storm import rig, rounds
+from api.v1alpha1 import BundleSpec
+from hack.storm import fleet, moves, rig, rounds
 
 SEED = 0
 
@@ -13,3 +14,9 @@ def test_random_edits_and_faults_break_no_rule(tmp_path):
         result = rounds.play(running, SEED)
         assert not result.breaches, str(result)
         assert running.weather.faults["traps"]
+
+
+def test_every_field_of_the_spec_is_edited():
+    brought_along = {"sourceRef", "clusterSelectors"}
+    fields = {field.alias for field in BundleSpec.model_fields.values()}
+    assert fields == {*moves.SPEC, *fleet.SPEC, *brought_along}

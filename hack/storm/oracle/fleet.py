@@ -1,4 +1,4 @@
-"""The rules for a Bundle that selects its clusters.
+"""The rules for a Bundle that selects or lists its clusters.
 
 Each cluster has a kubeconfig Secret and gets a ConfigMap, both of its name. The ConfigMap holds the
 edition of the values, and editions only count up. A cluster's group never changes.
@@ -22,7 +22,10 @@ from hack.storm.oracle.history import (
 GROUPS = {"staging": ("s1", "s2"), "prod": ("p1", "p2")}
 # Labels of a kubeconfig Secret: the one that is selected, and a note that its token is no good.
 MEMBER, CUT_OFF = "storm.test/group", "storm.test/cut-off"
-_GROUP_OF = {cluster: group for group, members in GROUPS.items() for cluster in members}
+# The last group, which only a large fleet has and no move touches.
+CROWD = "crowd"
+_MEMBERS = GROUPS | {CROWD: tuple(f"c{number}" for number in range(32))}
+GROUP_OF = {cluster: group for group, members in _MEMBERS.items() for cluster in members}
 
 
 def left_only_with_approval(history: History) -> Iterator[Breach]:
@@ -40,7 +43,7 @@ def left_only_with_approval(history: History) -> Iterator[Breach]:
 
 def changed_only_through_the_gates(history: History) -> Iterator[Breach]:
     for call, since in _rollouts(history):
-        group, approved = _GROUP_OF[call.key.name], _is_approved(history, call, since)
+        group, approved = GROUP_OF[call.key.name], _is_approved(history, call, since)
         if not any(
             _is_open(bundle, group) and (approved or not _asks(bundle, group))
             for bundle in history.known(_bundle(history), since, call.done)
@@ -80,7 +83,7 @@ def unsettled(history: History) -> Iterator[Breach]:
 
 def _leftovers(history: History) -> Iterator[str]:
     for key in history.live():
-        if key.name.startswith("tb.") or (key.kind == "ConfigMap" and key.name in _GROUP_OF):
+        if key.name.startswith("tb.") or (key.kind == "ConfigMap" and key.name in GROUP_OF):
             yield f"is gone, but has left {key}"
 
 
@@ -89,22 +92,26 @@ def _problems(history: History, bundle: Object) -> Iterator[str]:
     if is_terminating(bundle) or seen.get("observedGeneration") != bundle["metadata"]["generation"]:
         yield "has not answered its last edit"
         return
-    secrets = {c: history.now(Key("Secret", history.namespace, c)) or {} for c in _GROUP_OF}
-    members = {cluster for cluster, secret in secrets.items() if label(secret, MEMBER)}
+    secrets = {c: s for c in GROUP_OF if (s := history.now(Key("Secret", history.namespace, c)))}
+    listed = {cluster["name"] for cluster in bundle["spec"].get("clusters", ())}
+    selected = {cluster for cluster, secret in secrets.items() if label(secret, MEMBER)} - listed
+    members = selected | listed
     cut_off = {cluster for cluster, secret in secrets.items() if label(secret, CUT_OFF)}
-    if members != {c for c in _GROUP_OF if _entry(bundle, c).get("selected")}:
-        yield f"does not say that {sorted(members)} are selected"
+    # The brief entry of a summarised cluster does not say how it was found.
+    in_full = {c for c in GROUP_OF if not _entry(bundle, c).get("summarized")}
+    if selected & in_full != {c for c in in_full if _entry(bundle, c).get("selected")}:
+        yield f"does not say that {sorted(selected)} are selected"
     plan = status(bundle).get("plan")
     wants_yes = plan and plan["id"] != annotation(bundle, f"{GROUP}/approve")
     newest = model.editions(history, float("inf"))[-1]["edition"]
-    for group, clusters in GROUPS.items():
+    for group, clusters in _MEMBERS.items():
         waits = (wants_yes and _asks(bundle, group)) or (plan and not _is_open(bundle, group))
         if waits or len(cut_off & members & set(clusters)) > _max_unavailable(bundle):
             return
         for cluster in sorted(members.intersection(clusters) - cut_off):
             if (found := _value(history, cluster)) != newest:
                 yield f"{cluster} has edition {found}, not {newest}"
-    left = {c for c in _GROUP_OF.keys() - members if _entry(bundle, c) or _value(history, c)}
+    left = {c for c in GROUP_OF.keys() - members if _entry(bundle, c) or _value(history, c)}
     if cut_off & members or (left and (wants_yes or cut_off & left)):
         yield from ["is Ready too early"] if seen["status"] == "True" else ()
     elif left:
@@ -131,7 +138,7 @@ def _writes(history: History) -> list[Call]:
         call
         for call in history.calls
         if call.actor == "controller" and call.is_write
-        if call.key.kind == "ConfigMap" and call.key.name in _GROUP_OF
+        if call.key.kind == "ConfigMap" and call.key.name in GROUP_OF
     ]
 
 

@@ -10,12 +10,14 @@ from copy import deepcopy
 from dataclasses import dataclass
 
 from hack.storm.oracle.audit import CLUSTER_SCOPED, Call, Key, Object
-from hack.storm.oracle.history import GROUP, History, annotation
+from hack.storm.oracle.history import GROUP, History, annotation, label
 
 STAGES = ("first", "second", "last")
 SEAL = "seal"
-# Of the module. The range 1.x gives the last.
-VERSIONS = ("1.0.0", "1.1.0")
+# Of the module. The range gives the last.
+VERSIONS, RANGE = ("1.0.0", "1.1.0"), "1.x"
+# The Secret of spec.decryption, and its label that names the key in it.
+AGE, AGE_KEY = "age", "storm.test/key"
 # Every password starts with this.
 SECRET_MARKER = "hush-hush-hush-"
 # The one key of a ConfigMap that `drift.ignore` may name.
@@ -57,7 +59,7 @@ def current_inputs(history: History, bundle: Object) -> Inputs | None:
     if not (values and password and note and (parsed := _parse(values))):
         return None
     # The instance with the seal is the last.
-    wanted = [instance.get("module", {}) for instance in bundle["spec"]["instances"]]
+    wanted = [instance.get("module", {}) for instance in instances(bundle)]
     if not module and any("url" not in each for each in wanted):
         return None
     version = wanted[-1].get("version") or (module or {})["spec"]["ref"]["tag"]
@@ -65,12 +67,31 @@ def current_inputs(history: History, bundle: Object) -> Inputs | None:
         version, _, awaited = _branch(record or {}).partition("/")
         if version not in VERSIONS or awaited not in ("", _branch(note)):
             return None
-    return Inputs(
-        parsed,
-        _branch(note),
-        base64.b64decode(password["data"]["password"]).decode(),
-        VERSIONS[-1] if version == "1.x" else version,
-    )
+    secret = base64.b64decode(password["data"]["password"]).decode()
+    age = history.now(Key("Secret", history.namespace, AGE))
+    decrypts = bool(bundle["spec"].get("decryption"))
+    if decrypts and not age:
+        return None
+    if key := key_of(_branch(note)):
+        if not (decrypts and age and label(age, AGE_KEY) == key):
+            return None
+        secret = SECRET_MARKER + _branch(note)
+    return Inputs(parsed, _branch(note), secret, VERSIONS[-1] if version == RANGE else version)
+
+
+def key_of(note: str) -> str:
+    """The name of the key for which the note's file is encrypted, if it is."""
+    return note.partition("-")[2]
+
+
+def instances(bundle: Object) -> list[Object]:
+    """A bundle file is named after the module's version, and an override gives it its inputs."""
+    listed: list[Object] = bundle["spec"].get("instances") or []
+    return listed + [
+        {"name": "main", "module": {"url": "", "version": name.removesuffix(".cue")}}
+        | bundle["spec"]["overrides"]["inputs"]["instances"]["main"]
+        for name in bundle["spec"].get("files", ())
+    ]
 
 
 def editions(history: History, until: float, since: float = 0) -> list[Object]:
@@ -100,7 +121,7 @@ def render(bundle: Object, inputs: Inputs) -> Rendered:
     spec = bundle["spec"]
     namespace = spec.get("targetNamespace") or bundle["metadata"]["namespace"]
     stages = []
-    for instance in spec["instances"]:
+    for instance in instances(bundle):
         values = (inputs.values if "valuesFrom" in instance else {}) | instance.get("values", {})
         for override in (spec.get("overrides") or {}).values():
             values |= override["instances"].get(instance["name"], {}).get("values", {})

@@ -255,7 +255,7 @@ def _was_forced(history: History, call: Call) -> bool:
 def _is_stale(history: History, call: Call, bundle: Object) -> bool:
     completed = model.sealed(history, call)
     # Values without objects have no seal.
-    if bundle["spec"].get("allowEmpty") or len(bundle["spec"]["instances"]) > 1:
+    if bundle["spec"].get("allowEmpty") or len(model.instances(bundle)) > 1:
         completed += [
             values for values in model.editions(history, call.done) if not values["parts"]
         ]
