@@ -16,6 +16,7 @@ from api.flux import SOURCE_GROUP
 from controller.runtime.informer import Informer, Key
 from controller.watch.shared import Kind, Watches
 from reconcile.cluster.observed import is_later
+from reconcile.shared_work import SharedWork
 from ssa.client import Client
 from ssa.errors import ApiError, UnknownKindError
 from ssa.objects import Object, Ref
@@ -61,6 +62,7 @@ class References:
         self._cache: LRUCache[Subject, tuple[str, bytes]] = LRUCache(
             _CACHE_BYTES, lambda entry: len(entry[1]) + 200
         )
+        self._fetching: SharedWork[bytes] = SharedWork(ends_with_caller=True)
 
     async def read(self, reading: "Reading", ref: Ref) -> Object | None:
         try:
@@ -83,9 +85,16 @@ class References:
         # Only what the controller's own rights read is shared, and at one version alone.
         is_watched_version = ref.version in ("", resource.version)
         shared = reading.client is self.client and is_watched_version
-        found = self._cached(subject, informer) if shared and not reading.asks(ref) else None
-        if found is None:
-            found = await self._fetch(reading, ref, subject, shared)
+        try:
+            if shared and not reading.asks(ref):
+                found = await self._as_watched(ref, subject, informer)
+            else:
+                found = await self._fetch(reading.client, ref, subject, shared)
+        except ApiError as exc:
+            if exc.status == 403:
+                # Being woken would tell a tenant when an object changes that it may not see.
+                self._unsubscribe(reading.key, subject)
+            raise
         version = _resource_version(found) if found else _ABSENT
         if found or is_watched_version:
             self._saw(reading.key, subject, version)
@@ -108,23 +117,28 @@ class References:
         kind = Kind(ref.api_version, ref.kind, ref.namespace if self.confined else "")
         return kind, (ref.namespace, ref.name)
 
-    def _cached(self, subject: Subject, informer: Informer[str]) -> Object | None:
+    async def _as_watched(
+        self, ref: Ref, subject: Subject, informer: Informer[str]
+    ) -> Object | None:
+        """At least as new as the watch shows it. One commit can have many Bundles ask at once."""
         version, data = self._cache.get(subject) or ("", b"")
         watched = informer.items.get(subject[1]) if informer.synced else None
         self._on_cache(version == watched)
-        found: Object | None = orjson.loads(data) if version == watched else None
+        if watched is None:
+            return await self._fetch(self.client, ref, subject, shared=True)
+
+        async def fetch() -> bytes:
+            return orjson.dumps(await self._fetch(self.client, ref, subject, shared=True))
+
+        if version != watched:
+            data = await self._fetching.join((subject, watched), fetch)
+        found: Object | None = orjson.loads(data)
         return found
 
     async def _fetch(
-        self, reading: "Reading", ref: Ref, subject: Subject, shared: bool
+        self, client: Client, ref: Ref, subject: Subject, shared: bool
     ) -> Object | None:
-        try:
-            found = await reading.client.get(ref)
-        except ApiError as exc:
-            if exc.status == 403:
-                # Being woken would tell a tenant when an object changes that it may not see.
-                self._unsubscribe(reading.key, subject)
-            raise
+        found = await client.get(ref)
         self._cache.pop(subject, None)
         if found and shared and subject in self._subscribers:
             self._cache[subject] = _resource_version(found), bytes(memoryview(orjson.dumps(found)))

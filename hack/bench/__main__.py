@@ -58,7 +58,7 @@ async def _run(run: Run, limit: float, probing: bool) -> None:
                     if not cost.finished:
                         return
                 if rig.profile.latency and isinstance(contender, TimoniController):
-                    run.figures |= await _within(limit, probes.in_series(contender))
+                    run.figures |= await _within(limit, probes.in_series())
                 if probing and isinstance(contender, Controller):
                     run.figures |= await _within(limit, probes.idle(contender))
                 if probing and isinstance(contender, TimoniController):

@@ -15,12 +15,14 @@ from urllib.parse import urlsplit
 
 from controller.runtime.informer import Key
 from hack.bench.controllers import Controller, TimoniController
-from hack.bench.rig import Request
-from hack.bench.workload import NAMESPACE, VERSIONS, App, apps
+from hack.bench.rig import Request, new_rig
+from hack.bench.workload import DISTANT, NAMESPACE, VERSIONS, App, apps
 from ssa.objects import Object, Ref
 
 Figures = dict[str, float]
 
+# Seconds for a round trip. A request that waits for the render must not seem to wait for an answer.
+_LONGER_THAN_A_RENDER = 0.3
 IN_SERIES = "one install, requests in series"
 
 _DRIFTS = 100
@@ -130,13 +132,18 @@ async def stages(controller: TimoniController) -> Figures:
     return {"stage ready to next applied, p95 seconds": percentile(gaps, 0.95)}
 
 
-async def in_series(controller: TimoniController) -> Figures:
+async def in_series() -> Figures:
     """One more app, alone. With a distant server, each round trip stands apart in the audit log."""
-    rig, mark = controller.rig, controller.rig.mark()
-    await controller.deliver(VERSIONS[-1], apps=apps(1, "lone"))
-    # The Bundle is Ready before its event is written.
-    made = [r for r in rig.requests(mark) if r.resource not in ("leases", "events")]
-    rounds = round_trips([r for r in made if r.verb != "watch"], rig.profile.latency)
+    async with new_rig(replace(DISTANT, latency=_LONGER_THAN_A_RENDER)) as rig:
+        # Their install leaves enough connections open, each of which costs a round trip to make.
+        controller = TimoniController(rig, apps(4))
+        async with controller.running():
+            await controller.deliver(VERSIONS[0])
+            mark = rig.mark()
+            await controller.deliver(VERSIONS[0], apps=apps(1, "lone"))
+            # The Bundle is Ready before its event is written.
+            made = [r for r in rig.requests(mark) if r.resource not in ("leases", "events")]
+    rounds = round_trips([r for r in made if r.verb != "watch"], _LONGER_THAN_A_RENDER)
     return {IN_SERIES: rounds}
 
 
