@@ -23,6 +23,8 @@ Report = Callable[[str], Awaitable[None]]
 # A wait that ends sooner than this is not worth a status write.
 _REPORT_AFTER = 1.0
 _LONGEST_POLL = 5.0
+# A controller writes a status several times in a row, and only the last is worth reading.
+_BURST_SECONDS = 0.025
 _EXPLAINED = 10
 
 
@@ -80,6 +82,8 @@ async def until(
                 await report(describe(pending))
             touched = await changes.next(max(0, min(poll_at, deadline) - clock()))
             polled = clock() >= min(poll_at, deadline)
+            if touched and not polled:
+                await asyncio.sleep(_BURST_SECONDS)
             if polled:
                 delay = min(delay * 2, _LONGEST_POLL)
                 poll_at = clock() + delay
