@@ -70,7 +70,7 @@ def main(settings: Settings) -> int:
     # What is loaded by now stays for good, and passes make few cycles. A collection stalls the
     # loop, so the middle generation is kept small and the oldest is seldom looked at.
     gc.freeze()
-    gc.set_threshold(20_000, 2, 50)
+    gc.set_threshold(5_000, 2, 200)
     return uvloop.run(_run(settings, program, policy))
 
 

@@ -14,6 +14,7 @@ from controller.loop.cluster_pool import ClusterConnection, Clusters, Place
 from controller.loop.environment import Environment
 from controller.loop.siblings import Siblings
 from controller.loop.status_writer import BundleWriter
+from controller.runtime.admission import Pauses
 from controller.runtime.informer import Key
 from controller.watch.bundles import BundleIntent, Bundles
 from controller.watch.referenced import Reading, References, Subject
@@ -51,6 +52,7 @@ class Turn:
     poked: asyncio.Event = field(default_factory=asyncio.Event)
     # Seconds for which new content does not end the pass.
     patience: float = 0.0
+    pauses: Pauses = field(default_factory=Pauses)
 
 
 class ControllerPassContext:
@@ -153,8 +155,7 @@ class ControllerPassContext:
             reading.fresh = reading.fresh_sources = True
 
     async def pause(self, seconds: float) -> None:
-        self._turn.waiting()
-        await asyncio.sleep(seconds)
+        await self._turn.pauses.sleep(seconds, self._turn.waiting)
 
     async def heirs(self, cluster: str) -> list[Heir]:
         if cluster == OWN:

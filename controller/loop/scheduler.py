@@ -18,7 +18,7 @@ from controller.loop.environment import Environment
 from controller.loop.pass_context import Turn
 from controller.loop.pass_memory import PassMemory
 from controller.loop.passes import Next, Passes
-from controller.runtime.admission import Admission
+from controller.runtime.admission import Admission, Pauses
 from controller.runtime.informer import Key
 from controller.runtime.workqueue import WorkQueue
 from controller.telemetry.metrics import Result
@@ -72,6 +72,7 @@ class Scheduler:
         self._passes.siblings.wake = self.wake
         self._siblings = self._passes.siblings
         self._admission = Admission(_STARTING_AT_ONCE, _STARTING_SECONDS, self._is_congested)
+        self._pauses = Pauses()
         env.metrics.track_queue("bundle", lambda: len(self._queue))
         env.metrics.track_runs(self._longest_run, lambda: len(self._runs))
         env.metrics.track_watches(self._watch_count)
@@ -157,7 +158,8 @@ class Scheduler:
                 current.leave_seat()
 
         now, rank = asyncio.get_running_loop().time(), (0 if urgent else 1, next(self._order))
-        turn = Turn(urgent, rank, waiting, patience=self._churn.patience(key, now))
+        patience = self._churn.patience(key, now)
+        turn = Turn(urgent, rank, waiting, patience=patience, pauses=self._pauses)
         task = asyncio.create_task(self._pass(key, turn))
         run = self._runs[key] = _Run(turn, task, now, self._admission.admit())
         return key, run

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 
 _CONGESTION_POLL = 0.05
+_PAUSED_AT_ONCE = 256
 
 
 class Admission:
@@ -38,3 +39,24 @@ class Admission:
 
         timer = asyncio.get_running_loop().call_later(self._patience, leave)
         return leave
+
+
+class Pauses:
+    """A run that pauses gives up its seat, unless many are paused already.
+
+    Every run that deletes pauses first. With no bound, a mass deletion would start thousands,
+    which then hold their memory while they queue for the cluster.
+    """
+
+    def __init__(self, limit: int = _PAUSED_AT_ONCE) -> None:
+        self._room = limit
+
+    async def sleep(self, seconds: float, leave_seat: Callable[[], None]) -> None:
+        if not self._room:
+            return await asyncio.sleep(seconds)
+        self._room -= 1
+        try:
+            leave_seat()
+            await asyncio.sleep(seconds)
+        finally:
+            self._room += 1

@@ -139,7 +139,7 @@ class _Inspection:
     unowned: list[Ref] = field(default_factory=list)
     taken: list[Ref] = field(default_factory=list)
     _confirmed: bool = False
-    # Whether an object is reported that the watch cannot see, since it lacks our labels.
+    # Whether an object can change unseen: the watch goes by owner labels.
     _unwatched: bool = False
 
     async def inspect(self, item: Guarded) -> None:
@@ -176,6 +176,9 @@ class _Inspection:
             live, drift = await self._compare(desired, item, live)
             if drift and (known is None or known.drift != drift):
                 self._tell(Reason.DRIFT_DETECTED, f"{drift}; left as it is", error=True)
+        # What another Bundle owns is that one's to watch, unless we have something to report.
+        owner = Owner.of(live) if live else None
+        self._unwatched |= owner is None or (bool(drift) and owner != cluster.owner)
         if live is None:
             cluster.observed.objects[ref] = Checked(digest, 0, "", GONE, drift)
             return
@@ -183,7 +186,6 @@ class _Inspection:
             digest = ""
         checked = await cluster.remember(ref, digest, live, item.instance.health_checks)
         checked.drift = drift
-        self._unwatched |= bool(drift) and Owner.of(live) != cluster.owner
         if item.judged and not checked.health.ready:
             checked.health = await cluster.explained(live, checked.health)
 

@@ -4,7 +4,6 @@ One commit can rename, split or merge Bundles. Its changes reach the controller 
 Bundle that gives up an object may have its pass before the one that takes it.
 """
 
-import asyncio
 import time
 
 from api.v1alpha1 import Bundle
@@ -32,9 +31,7 @@ async def with_handovers(at: Attachment, plan: Plan) -> Plan:
         return plan
     due = at.context.started + _same_commit(at.bundle)
     if (delay := due - time.monotonic()) > 0:
-        # Every pass that deletes waits here. If each made room for another, a mass deletion
-        # would start thousands, which then hold their memory while they queue for the cluster.
-        await asyncio.sleep(delay)
+        await at.context.pause(delay)
     deadline = due + HEIR_PATIENCE.total_seconds()
     heirs = await at.context.heirs(at.cluster.name)
     while time.monotonic() < deadline and (unsure := _unsure(heirs, plan)):

@@ -363,3 +363,14 @@ def test_object_that_was_left_alone_is_restored_though_it_has_lost_its_labels(ap
     app.reaches("Drifted", "True", "ReconcileDisabled")
     edit(None)
     shows(app, "1")
+
+
+def test_one_off_object_that_was_there_before_is_created_once_it_is_deleted(app):
+    """It is never written, so it has no owner labels, and the watch does not show it."""
+    once = version("1")
+    once["metadata"]["annotations"] = {names.ACTION_ONE_OFF: "enabled"}
+    app.create(version("0"))
+    app.deploy(once, **NO_TIMERS | {"retryInterval": "1s"})
+    assert data(app) == {"v": "0"}
+    app.remove("ConfigMap", "settings")
+    shows(app, "1")

@@ -23,13 +23,13 @@ def deliver(log, number, *clusters):
     return log
 
 
-def installed(**spec):
+def installed(found_by="selected", **spec):
     """With edition 1 everywhere, then with that spec, and with edition 2 to come."""
     log = Log()
     for group, clusters in fleet.GROUPS.items():
         for cluster in clusters:
             log.put(obj(cluster, "Secret", labels={fleet.MEMBER: group}), by="user")
-    log.status(clusters=[{"name": cluster, "selected": True} for cluster in CLUSTERS])
+    log.status(clusters=[{"name": cluster, found_by: True} for cluster in CLUSTERS])
     return edition(deliver(edition(log, 1), 1, *CLUSTERS).edit(**spec).status(), 2)
 
 
@@ -42,6 +42,9 @@ def approved(log, change):
     [
         (deliver(installed(), 2, *CLUSTERS), []),
         (deliver(installed(), 2, "s1", "p1"), ["groups in order"]),
+        (deliver(installed("summarized"), 2, "s1", "p1"), ["groups in order"]),
+        (deliver(installed("leaving"), 2, "s1", "p1"), []),
+        (deliver(installed(), 2, *CLUSTERS[:3], "c0"), ["groups in order"]),
         (deliver(installed(rollout={"maxUnavailable": 1}), 2, "s1", "p1"), []),
         (deliver(installed(freezes=[FROZEN]), 2, "s1"), ["consent"]),
         (deliver(installed(rollout=MANUAL_PROD), 2, "s1", "s2", "p1"), ["consent"]),

@@ -52,22 +52,18 @@ def changed_only_through_the_gates(history: History) -> Iterator[Breach]:
 
 
 def groups_go_in_order(history: History) -> Iterator[Breach]:
+    writes = _writes(history)
     for call, since in _rollouts(history):
-        bundles = history.during(_bundle(history), since, call.done)
-        may_pass = any(map(_max_unavailable, history.known(_bundle(history), since, call.done)))
-        if call.key.name not in GROUPS["prod"] or may_pass:
+        if any(map(_max_unavailable, history.known(_bundle(history), since, call.done))):
             continue
-        for cluster in GROUPS["staging"]:
-            secrets = history.during(Key("Secret", history.namespace, cluster), since, call.done)
-            was_in = all(secret and label(secret, MEMBER) for secret in secrets) and all(
-                bundle and _entry(bundle, cluster).get("selected") for bundle in bundles
-            )
+        earlier = list(_MEMBERS)[: list(_MEMBERS).index(GROUP_OF[call.key.name])]
+        for cluster in (cluster for group in earlier for cluster in _MEMBERS[group]):
             has_had_it = any(
                 other.key.name == cluster and other.received < call.done
-                for other in _writes(history)
+                for other in writes
                 if _edition(other) >= _edition(call)
             )
-            if was_in and not has_had_it:
+            if not has_had_it and _was_in(history, cluster, since, call.done):
                 yield Breach("groups in order", f"before {cluster}: {call}")
 
 
@@ -93,7 +89,7 @@ def _problems(history: History, bundle: Object) -> Iterator[str]:
         yield "has not answered its last edit"
         return
     secrets = {c: s for c in GROUP_OF if (s := history.now(Key("Secret", history.namespace, c)))}
-    listed = {cluster["name"] for cluster in bundle["spec"].get("clusters", ())}
+    listed = _listed(bundle)
     selected = {cluster for cluster, secret in secrets.items() if label(secret, MEMBER)} - listed
     members = selected | listed
     cut_off = {cluster for cluster, secret in secrets.items() if label(secret, CUT_OFF)}
@@ -126,6 +122,22 @@ def _bundle(history: History) -> Key:
 
 def _entry(bundle: Object, cluster: str) -> Object:
     return next((c for c in status(bundle).get("clusters", ()) if c["name"] == cluster), {})
+
+
+def _listed(bundle: Object) -> set[str]:
+    return {cluster["name"] for cluster in bundle["spec"].get("clusters", ())}
+
+
+def _was_in(history: History, cluster: str, since: float, until: float) -> bool:
+    """Whether the controller knew it as one of the fleet all that time."""
+    bundle = _bundle(history)
+    entries = [_entry(each or {}, cluster) for each in history.during(bundle, since, until)]
+    if all(cluster in _listed(each) for each in history.known(bundle, since, until)):
+        return all(entries)
+    secrets = history.during(Key("Secret", history.namespace, cluster), since, until)
+    return all(secret and label(secret, MEMBER) for secret in secrets) and all(
+        entry.get("selected") or entry.get("summarized") for entry in entries
+    )
 
 
 def _value(history: History, cluster: str) -> str | None:
