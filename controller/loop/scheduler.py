@@ -96,6 +96,8 @@ class Scheduler:
                 while True:
                     await self._admission.vacancy()
                     tasks.create_task(self._serve(*self._start(*await self._queue.get())))
+                    # Passes that start in one turn of the loop go on in step, and hold it up.
+                    await asyncio.sleep(0)
         finally:
             bundles.on_change = lambda _key, _old, _new: None
             bundles.on_doubt = lambda _key: None
