@@ -28,7 +28,7 @@ async def run_program(rig: Rig, *args: str | Path, cwd: Path, stdin: bytes = b""
     env = os.environ | {
         "KUBECONFIG": str(rig.kubeconfig),
         "HOME": str(rig.sandbox.dir),
-        "TIMONI_CONTROLLER_CUE": str(cue_program()),
+        "PATH": f"{cue_program().parent}{os.pathsep}{os.environ['PATH']}",
     }
     child = await asyncio.create_subprocess_exec(
         *args, stdin=pipe, stdout=pipe, stderr=pipe, cwd=cwd, env=env

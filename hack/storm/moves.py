@@ -113,7 +113,7 @@ SPEC = {
     "files": Field([[f"{VERSIONS[0]}.cue"], [f"{RANGE}.cue"], None]),
     "decryption": Field([DECRYPTION, DECRYPTION, None]),
     "overrides": Field([{"prod": {"instances": {"main": {"values": {"inline": "b"}}}}}, None]),
-    "runtime": Field([{"vars": {"UNUSED": "a"}}, {"values": [_QUERY]}, None], 0.3),
+    "runtime": Field([{"values": [_QUERY]}, {"vars": {"UNUSED": "a"}}, None], 0.3),
     "registry": Field([{"insecure": True}, None], 0.3),
     "rollout": Field([{"maxParallel": 2}, None], 0.3),
     "promotion": Field(

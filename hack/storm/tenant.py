@@ -24,7 +24,10 @@ _BUNDLE_FILE = """bundle: {
 	instances: main: {
 		module: %s
 		namespace: string @timoni(runtime:string:HOME)
-		values: {}
+		values: {
+			gate:   *"" | string @timoni(runtime:string:GATE)
+			inline: "%s/\\(gate)"
+		}
 	}
 }
 """
@@ -116,7 +119,7 @@ class Tenant:
             files["note.json"] = encryption.with_encrypted_password(values, key)
         for version in (VERSIONS[0], RANGE):
             module = {"url": f"oci://{self.sandbox.registry}/{REPOSITORY}", "version": version}
-            files[f"{version}.cue"] = _BUNDLE_FILE % json.dumps(module)
+            files[f"{version}.cue"] = _BUNDLE_FILE % (json.dumps(module), self.note)
         self.sandbox.publish(
             "GitRepository", self.namespace, "note", files, git_revision(self.note)
         )

@@ -81,9 +81,9 @@ _PROMOTION = Theme(
     odds={"web": 0.2},
 )
 _FILES = Theme(
-    (*_INPUTS.moves, "replace the age key", "delete an input"),
+    (*_INPUTS.moves, "replace the age key", "delete an input", "swing the gate"),
     fields=("files", "decryption", "runtime", "overrides"),
-    start=("files", "decryption"),
+    start=("files", "decryption", "runtime"),
     odds=_INPUTS.odds,
 )
 # One for each tenant of a round.

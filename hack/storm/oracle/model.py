@@ -42,6 +42,8 @@ class Inputs:
     note: str = ""
     password: str = ""
     version: str = ""
+    # What the runtime query finds, if there is one.
+    gate: str = ""
 
 
 def current_inputs(history: History, bundle: Object) -> Inputs | None:
@@ -76,7 +78,10 @@ def current_inputs(history: History, bundle: Object) -> Inputs | None:
         if not (decrypts and age and label(age, AGE_KEY) == key):
             return None
         secret = SECRET_MARKER + _branch(note)
-    return Inputs(parsed, _branch(note), secret, VERSIONS[-1] if version == RANGE else version)
+    gate = history.now(Key("ConfigMap", history.namespace, "gate"))
+    found = gate["data"]["open"] if gate and bundle["spec"].get("runtime", {}).get("values") else ""
+    version = VERSIONS[-1] if version == RANGE else version
+    return Inputs(parsed, _branch(note), secret, version, found)
 
 
 def key_of(note: str) -> str:
@@ -123,6 +128,8 @@ def render(bundle: Object, inputs: Inputs) -> Rendered:
     stages = []
     for instance in instances(bundle):
         values = (inputs.values if "valuesFrom" in instance else {}) | instance.get("values", {})
+        if spec.get("files"):
+            values |= {"inline": f"{inputs.note}/{inputs.gate}"}
         for override in (spec.get("overrides") or {}).values():
             values |= override["instances"].get(instance["name"], {}).get("values", {})
         for stage in STAGES:
