@@ -70,12 +70,9 @@ def current_inputs(history: History, bundle: Object) -> Inputs | None:
         if version not in VERSIONS or awaited not in ("", _branch(note)):
             return None
     secret = base64.b64decode(password["data"]["password"]).decode()
-    age = history.now(Key("Secret", history.namespace, AGE))
-    decrypts = bool(bundle["spec"].get("decryption"))
-    if decrypts and not age:
-        return None
     if key := key_of(_branch(note)):
-        if not (decrypts and age and label(age, AGE_KEY) == key):
+        age = history.now(Key("Secret", history.namespace, AGE))
+        if not (bundle["spec"].get("decryption") and age and label(age, AGE_KEY) == key):
             return None
         secret = SECRET_MARKER + _branch(note)
     gate = history.now(Key("ConfigMap", history.namespace, "gate"))
