@@ -63,10 +63,10 @@ class Leftovers:
                 wake(key)
             await asyncio.sleep(0)
 
-    async def sweep(self, key: Key) -> None:
-        """Call between passes: a running pass has Secrets that its status does not name yet."""
+    async def sweep(self, key: Key) -> bool:
+        """False if it failed. Call between passes: one that runs has Secrets not named yet."""
         if key not in self.suspects:
-            return
+            return True
         try:
             # The watch may not have shown the last status write, so the API server is asked.
             if live := await self._client.get(bundle_ref(*key)):
@@ -77,11 +77,12 @@ class Leftovers:
                 has_state = bool(keep - plan_digest(bundle.status))
                 await StateStore(self._client, bundle).sweep(keep, of_other_uids=has_state)
                 if not has_state:
-                    return
+                    return True
         except (ApiError, ReconcileError) as exc:
             _log.error("state that is left over cannot be deleted yet", error=exc.message)
-        else:
-            self.suspects.discard(key)
+            return False
+        self.suspects.discard(key)
+        return True
 
     async def _named(self, bundle: Bundle) -> set[str]:
         store = StateStore(self._client, bundle, self._env.services.stored)

@@ -301,3 +301,22 @@ def test_damaged_cache_directory_deletes_nothing(app, start_controller, damage):
         path.write_text("")
     app.deploy(version("2"), version("1", "kept"), allowEmpty=True)
     assert (data(app), app.uid("ConfigMap", "kept")) == ({"v": "2"}, uid)
+
+
+def test_old_state_goes_though_its_deletion_and_then_the_sweep_fail(app, start, proxy):
+    start()
+    spec = NO_TIMERS | {"retryInterval": "1s"}
+    for number in range(5):
+        app.deploy(version(str(number)), **spec)
+    refused = []
+
+    def refuse(request):
+        if request.method == "DELETE" and "/secrets/tb." in request.path and len(refused) < 2:
+            refused.append(request)
+            return Answer(403)
+        return None
+
+    with proxy.rule(refuse):
+        app.apply(version("5"), **spec)
+        wait_for(lambda: len(refused) == 2, "both refusals")
+    wait_for(lambda: len(app.state_secrets()) == 5, "the oldest revision to go", 30)
