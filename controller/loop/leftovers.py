@@ -36,6 +36,8 @@ class Leftovers:
         self._client = env.services.client
         # The Bundles that may have some.
         self.suspects: set[Key] = set()
+        # Those whose last sweep failed. Old state may hold a rotated password, and should go soon.
+        self.failed: set[Key] = set()
 
     async def search(self, wake: Callable[[Key], None]) -> None:
         """For a new leader: one list of all state Secrets, instead of one for each Bundle."""
@@ -63,10 +65,11 @@ class Leftovers:
                 wake(key)
             await asyncio.sleep(0)
 
-    async def sweep(self, key: Key) -> bool:
-        """False if it failed. Call between passes: one that runs has Secrets not named yet."""
+    async def sweep(self, key: Key) -> None:
+        """Call between passes: a running pass has Secrets that its status does not name yet."""
+        self.failed.discard(key)
         if key not in self.suspects:
-            return True
+            return
         try:
             # The watch may not have shown the last status write, so the API server is asked.
             if live := await self._client.get(bundle_ref(*key)):
@@ -77,12 +80,12 @@ class Leftovers:
                 has_state = bool(keep - plan_digest(bundle.status))
                 await StateStore(self._client, bundle).sweep(keep, of_other_uids=has_state)
                 if not has_state:
-                    return True
+                    return
         except (ApiError, ReconcileError) as exc:
             _log.error("state that is left over cannot be deleted yet", error=exc.message)
-            return False
-        self.suspects.discard(key)
-        return True
+            self.failed.add(key)
+        else:
+            self.suspects.discard(key)
 
     async def _named(self, bundle: Bundle) -> set[str]:
         store = StateStore(self._client, bundle, self._env.services.stored)

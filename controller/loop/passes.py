@@ -2,7 +2,7 @@
 
 import traceback
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
 import structlog
@@ -43,10 +43,6 @@ class Next:
     retry: bool = False
     due_in: float | None = None
 
-    def for_a_failed_sweep(self) -> "Next":
-        """The Bundle is well, but old state may hold a rotated password, and should go soon."""
-        return replace(self, interval=min(self.interval, self.retry_interval))
-
 
 def log_bug(error: BaseException) -> None:
     """Logs where it happened but not its message, which could quote a secret."""
@@ -70,7 +66,7 @@ class Passes:
 
     async def run(self, key: Key, turn: Turn) -> Next | None:
         """None if no further pass is needed. Raises Superseded, or ReconcileError."""
-        swept = await self.leftovers.sweep(key)
+        await self.leftovers.sweep(key)
         if (raw := await self._current(key)) is None:
             return None
         writer = BundleWriter(self._client, self._env.bundles, key, raw)
@@ -84,7 +80,7 @@ class Passes:
                 self.in_doubt.add(key)
         if wanted is None:
             self._clusters.release(key)
-        return wanted if swept or wanted is None else wanted.for_a_failed_sweep()
+        return wanted
 
     async def report(self, key: Key, error: Exception) -> None:
         """Put a failure in status that the pass itself could not, if that is possible at all."""
@@ -158,11 +154,9 @@ class Passes:
         )
         if context.may_have_leftovers or was_restored:
             self.leftovers.suspects.add((bundle.namespace, bundle.name))
-        wanted = Next(spec.interval_seconds, spec.retry_seconds, summary.retry, summary.due_in)
-        is_due = not bundle.status.history or context.may_have_leftovers
-        if is_due and not await self.leftovers.sweep((bundle.namespace, bundle.name)):
-            return wanted.for_a_failed_sweep()
-        return wanted
+        if not bundle.status.history or context.may_have_leftovers:
+            await self.leftovers.sweep((bundle.namespace, bundle.name))
+        return Next(spec.interval_seconds, spec.retry_seconds, summary.retry, summary.due_in)
 
     async def _conclude(self, bundle: Bundle, writer: BundleWriter, verdict: Verdict) -> None:
         summary = summarize(bundle, bundle.status, Outcome(verdict), datetime.now(UTC))

@@ -213,8 +213,8 @@ class Scheduler:
             return "success"
         if wanted.due_in is not None:
             queue.add_after(key, max(wanted.due_in, _CATCH_UP_SECONDS), urgent=True)
-        blind = self._clusters.is_blind(key)
-        interval = min(wanted.interval, wanted.retry_interval) if blind else wanted.interval
+        sooner = self._clusters.is_blind(key) or key in self._passes.leftovers.failed
+        interval = min(wanted.interval, wanted.retry_interval) if sooner else wanted.interval
         queue.add_after(key, interval * random.uniform(1 - pacing.jitter, 1))
         if wanted.retry:
             queue.retry(key, min(wanted.retry_interval, pacing.max_retry_delay))

@@ -82,13 +82,13 @@ async def until(
                 await report(describe(pending))
             touched = await changes.next(max(0, min(poll_at, deadline) - clock()))
             polled = clock() >= min(poll_at, deadline)
-            if touched and not polled:
-                await asyncio.sleep(_BURST_SECONDS)
             if polled:
                 delay = min(delay * 2, _LONGEST_POLL)
                 poll_at = clock() + delay
                 due = list(pending)
             else:
+                if touched:
+                    await asyncio.sleep(_BURST_SECONDS)
                 due = [ref for ref in touched if ref in pending and has_news(ref)]
             deep = set(due[:_EXPLAINED]) if polled else set()
 
