@@ -2,11 +2,12 @@
 
 import asyncio
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import partial
 
 from structlog.contextvars import bind_contextvars
 
+from api.v1alpha1 import Bundle, ClusterStatus, TargetStatus
 from controller.loop.cluster_pool import Clusters, Place, Presence
 from controller.loop.environment import Environment
 from controller.loop.parsing import parse
@@ -20,7 +21,7 @@ from controller.watch.referenced import Reading
 from reconcile.cluster.connect import acting_as, identify
 from reconcile.cluster.context import ClusterContext
 from reconcile.cluster.observed import is_later
-from reconcile.drift import repair
+from reconcile.drift import expected, repair
 from reconcile.errors import ReconcileError, Superseded
 from reconcile.state.secrets import StateStore
 from reconcile.state.summaries import read_cluster
@@ -31,6 +32,10 @@ from ssa.objects import Ref
 _OWN_WRITE_SECONDS = 0.1
 # An object of the stage that a pass is writing is guarded only once status shows it written.
 _UNGUARDED_SECONDS = 1.0
+
+
+class _BaselineChanged(Superseded):
+    """The repair went by a status that the Bundle does not have. The next goes by the live one."""
 
 
 class Repairs:
@@ -95,7 +100,10 @@ class Repairs:
         try:
             async with presence.cluster.drift_permits.hold((0, 0)):
                 before = state.findings
-                if not await state.run(partial(self._check, clusters, place, presence)):
+                is_done = False
+                with suppress(_BaselineChanged):
+                    is_done = await state.run(partial(self._check, clusters, place, presence))
+                if not is_done:
                     presence.touched |= touched
                     self._queue.add_after(place, _OWN_WRITE_SECONDS)
                     return
@@ -122,14 +130,23 @@ class Repairs:
             return
         bundle, problem = parse(raw)
         store = StateStore(env.services.client, bundle, env.services.stored)
-        remote = await read_cluster(store, bundle.status, place.cluster) if place.cluster else None
-        state = remote if place.cluster else bundle.status
+        state = await _state_of(store, bundle, place)
+        remote = state if isinstance(state, ClusterStatus) else None
         resting = problem or bundle.spec.suspend or bundle.metadata.deletion_timestamp
         if resting or state is None or state.removing:
             return
         if identity != (remote.identity if remote else None):
             self._wake(key)
             return
+
+        async def confirm() -> None:
+            live = await confirm_settings(env.bundles, key, BundleIntent.of(raw))
+            current = await _state_of(store, parse(live)[0], place)
+            if current is None or current.removing:
+                raise _BaselineChanged
+            if expected.signature(current) != expected.signature(state):
+                raise _BaselineChanged
+
         account = env.settings.tenancy.default_service_account
         client = acting_as(cluster.client, bundle, account)
         context = ClusterContext(
@@ -142,10 +159,16 @@ class Repairs:
             presence.observed,
             env.checks,
             nullcontext,
-            partial(confirm_settings, env.bundles, key, BundleIntent.of(raw)),
+            confirm,
         )
         async with self._memory.for_repair(key) if self._memory else nullcontext():
             await repair.check(context, store, state, partial(env.notify, raw))
+
+
+async def _state_of(store: StateStore, bundle: Bundle, place: Place) -> TargetStatus | None:
+    if not place.cluster:
+        return bundle.status
+    return await read_cluster(store, bundle.status, place.cluster)
 
 
 def _is_edited(presence: Presence, ref: Ref | None) -> bool:

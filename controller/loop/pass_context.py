@@ -34,7 +34,7 @@ from reconcile.revision import Owner
 from reconcile.state.checkpoint import OWN
 from reconcile.status import is_requested
 from ssa.client import Client
-from ssa.objects import Ref
+from ssa.objects import Object, Ref
 
 # A pass whose cluster takes longer than this to answer makes room for another.
 _SLOW_SECONDS = 0.5
@@ -116,7 +116,7 @@ class ControllerPassContext:
             presence.observed,
             self._env.checks,
             partial(self._permit, target),
-            partial(confirm_settings, self._env.bundles, self._key, self._intent),
+            self._confirm_settings,
             dependents=target.dependents,
         )
 
@@ -150,6 +150,7 @@ class ControllerPassContext:
         live = await self._env.bundles.read(self._key)
         if live is None or BundleIntent.of(live) != self._intent:
             raise Superseded
+        await self._writer.confirm_status(live)
         self._fresh = self._fresh_sources = True
         for reading in self._readings:
             reading.fresh = reading.fresh_sources = True
@@ -200,6 +201,10 @@ class ControllerPassContext:
             cluster.references.retain(key, used[cluster.references])
         clusters.selections.retain(key, self._queries)
 
+    async def _confirm_settings(self) -> None:
+        live = await confirm_settings(self._env.bundles, self._key, self._intent)
+        await self._writer.confirm_status(live)
+
     async def _target(self, kube_config: KubeConfig | None) -> ClusterConnection:
         if kube_config is None:
             await self._require_account()
@@ -240,8 +245,9 @@ class ControllerPassContext:
                 raise RetryableError(Reason.ACCESS_DENIED, message)
 
 
-async def confirm_settings(bundles: Bundles, key: Key, intent: BundleIntent) -> None:
-    """Raises Superseded if the Bundle was suspended, deleted or otherwise steered since."""
+async def confirm_settings(bundles: Bundles, key: Key, intent: BundleIntent) -> Object:
+    """The live Bundle. Raises Superseded if it was suspended, deleted or otherwise steered."""
     live = await bundles.read(key)
     if live is None or not BundleIntent.of(live).steers_like(intent):
         raise Superseded
+    return live

@@ -33,6 +33,8 @@ class BundleWriter:
         # A write failed, and may have landed all the same.
         self.in_doubt = False
         self._adding: asyncio.Task[None] | None = None
+        self._writing_status = asyncio.Lock()
+        self._has_written_status = False
 
     @asynccontextmanager
     async def adding_finalizer(self) -> AsyncIterator[None]:
@@ -54,7 +56,9 @@ class BundleWriter:
         patch = [{"op": "add", "path": "/status", "value": status.dump()}]
         with bookkeeping("writing status"):
             try:
-                await uninterrupted(self._patch(lambda _: patch, "status"))
+                async with self._writing_status:
+                    await uninterrupted(self._patch(lambda _: patch, "status"))
+                    self._has_written_status = True
             except ApiError as exc:
                 if not any(text in exc.message for text in _TOO_LARGE):
                     raise
@@ -64,6 +68,12 @@ class BundleWriter:
         # have said so yet. Objects are about to be written that only the finalizer cleans up.
         if "deletionTimestamp" not in self.live["metadata"]:
             await self.finalizer(True)
+
+    async def confirm_status(self, live: Object) -> None:
+        """Raises Superseded if the pass began with another status than the Bundle has."""
+        async with self._writing_status:
+            if not self._has_written_status and live.get("status") != self.live.get("status"):
+                raise Superseded
 
     async def finalizer(self, present: bool) -> None:
         def patch(live: Object) -> list[Object]:

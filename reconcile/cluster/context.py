@@ -64,7 +64,7 @@ class ClusterContext:
     checks: ModuleChecks
     # A worker's permit: held to write, never to wait.
     permit: Callable[[], AbstractAsyncContextManager[None]]
-    # Asks the API server, and raises Superseded if `bundle` was steered differently since.
+    # Asks the API server, and raises Superseded if `bundle` has other settings or status there.
     confirm_settings: Callable[[], Awaitable[None]]
     # Revisions in use, whose secrets may turn up in what the cluster says.
     revisions: list[Revision] = field(default_factory=list)

@@ -232,7 +232,7 @@ class _Inspection:
             raise RetryableError(Reason.OWNERSHIP_CONFLICT, message)
 
     async def _confirm(self) -> None:
-        """The watch on Bundles may be behind, say a suspension. Ask before the first write."""
+        """The watch may have missed a suspension or a revision. Ask before the first write."""
         if not self._confirmed:
             await self.cluster.confirm_settings()
             self._confirmed = True
