@@ -229,6 +229,10 @@ class FaultProxy:
         """End open watches with an in-stream 410 error."""
         self._run(self._end_watches(match, "expire"))
 
+    def finish_writes(self) -> None:
+        """Wait until the API server has answered the writes that were forwarded so far."""
+        self._run(self._finish_writes())
+
     def _run(self, work: Coroutine[None, None, None]) -> None:
         asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
@@ -257,6 +261,9 @@ class FaultProxy:
         await asyncio.gather(*self._writes, return_exceptions=True)
         await self._session.close()
         await self._loop.shutdown_default_executor()
+
+    async def _finish_writes(self) -> None:
+        await asyncio.gather(*self._writes, return_exceptions=True)
 
     async def _end_watches(self, match: Match, ending: str) -> None:
         for watch in [w for w in self._watches if match(w.request)]:

@@ -16,13 +16,16 @@ def main() -> None:
     parser.add_argument(
         "--patience", type=float, default=PATIENCE, help="seconds of standstill that fail"
     )
+    parser.add_argument(
+        "--kills", type=int, default=0, help="kill up to this many leaders in a row in each gust"
+    )
     parser.add_argument("--keep-going", action="store_true", help="after a rule was broken")
     options = parser.parse_args()
     if options.seed < 0 or min(options.rounds, options.repeat) < 1:
         parser.error("--seed must be at least 0, and --rounds and --repeat at least 1")
     seeds = range(options.seed, options.seed + options.rounds)
     repeated = itertools.chain.from_iterable([seed] * options.repeat for seed in seeds)
-    sys.exit(not storm(repeated, options.patience, options.keep_going))
+    sys.exit(not storm(repeated, options.patience, options.keep_going, options.kills))
 
 
 if __name__ == "__main__":

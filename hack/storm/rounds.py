@@ -39,6 +39,8 @@ PATIENCE = 60.0
 # It also fails if objects go on changing for this much longer.
 _RESTLESS_SECONDS = 180.0
 _GUSTS, _TWINS, _FLEETS = 7, 2, 2
+# Each new leader has a pass for every tenant, which is most of what a kill costs.
+_TENANTS_UNDER_KILLS = 2
 # Rounds. A large fleet costs as much as all the other tenants together.
 _LARGE_FLEET_EVERY = 4
 # Longer than the shortest interval and the longest retry delay, so that both come round.
@@ -58,6 +60,7 @@ class Result:
     breaches: Sequence[Breach]
     # Holds the audit log and the moves of a round that failed.
     evidence: Path
+    kills: int
 
     def __str__(self) -> str:
         if not self.breaches:
@@ -67,7 +70,8 @@ class Result:
                 f"seed {self.seed} FAILED after {self.moves} moves:",
                 *(f"  {breach}" for breach in self.breaches[:20]),
                 f"The audit log and the moves are in {self.evidence}. To run it again:",
-                f"  .venv/bin/python -m hack.storm --seed {self.seed} --rounds 1 --repeat 5",
+                f"  .venv/bin/python -m hack.storm --seed {self.seed} --rounds 1 --repeat 5"
+                + (f" --kills {self.kills}" if self.kills else ""),
             ]
         )
 
@@ -76,14 +80,20 @@ class _BrokenError(Exception):
     pass
 
 
-def play(rig: Rig, seed: int, patience: float = PATIENCE, go_on: bool = False) -> Result:
-    """With `go_on`, a breach ends only its own tenant, so that a common fault hides no rare one."""
-    return _Round(rig, seed, patience, go_on).play()
+def play(
+    rig: Rig, seed: int, patience: float = PATIENCE, go_on: bool = False, kills: int = 0
+) -> Result:
+    """With `go_on`, a breach ends only its own tenant, so that a common fault hides no rare one.
+
+    With `kills`, few tenants play, and up to so many leaders are killed from each calm to the next.
+    """
+    return _Round(rig, seed, patience, go_on, kills).play()
 
 
 class _Round:
-    def __init__(self, rig: Rig, seed: int, patience: float, go_on: bool) -> None:
+    def __init__(self, rig: Rig, seed: int, patience: float, go_on: bool, kills: int) -> None:
         self._rig, self._seed, self._patience, self._go_on = rig, seed, patience, go_on
+        self._kills, self._deaths = kills, Random(f"{seed}/kills")
         self._breaches: list[Breach] = []
         self._name = f"s{seed}-{next(_numbers)}"
         self._rng = Random(seed)
@@ -94,6 +104,8 @@ class _Round:
         self._tenants = [self._new_tenant(number, theme) for number, theme in enumerate(THEMES)]
         self._fleets: set[str] = set()
         self._tenants += map(self._new_fleet, range(_FLEETS))
+        if kills:
+            self._tenants = self._deaths.sample(self._tenants, _TENANTS_UNDER_KILLS)
         self._twins: dict[str, str] = {}
         self._moves = 0
 
@@ -105,7 +117,7 @@ class _Round:
             evidence.mkdir()
             shutil.copy(self._rig.audit_log, evidence)
             (evidence / "moves.log").write_text("".join(f"{line}\n" for line in self._diary))
-        return Result(self._seed, self._moves, self._breaches, evidence)
+        return Result(self._seed, self._moves, self._breaches, evidence, self._kills)
 
     def _play(self) -> None:
         self._each(self._tenants, lambda tenant: tenant.move_in())
@@ -158,7 +170,8 @@ class _Round:
         self._histories[namespace] = History(namespace)
         self._fleets.add(namespace)
         weights = {name: move.weight for name, move in FLEET_MOVES.items()}
-        is_large = not number and self._seed % _LARGE_FLEET_EVERY == _LARGE_FLEET_EVERY - 1
+        is_due = self._seed % _LARGE_FLEET_EVERY == _LARGE_FLEET_EVERY - 1
+        is_large = is_due and not (number or self._kills)
         rig = self._rig
         return FleetTenant(
             rig.sandbox, namespace, rng, [], weights, {}, proxy=rig.proxy, is_large=is_large
@@ -284,6 +297,7 @@ class _Round:
         self._abandon([t for t in self._tenants if ends or t.namespace in broken | pending])
         if not self._tenants:
             raise _BrokenError
+        self._rig.replicas.doom(self._kills, self._deaths)
 
     def _await(self, goal: Rule) -> dict[str, list[Breach]]:
         """What is unmet once nothing has moved for long, or things have moved for too long."""
@@ -295,6 +309,7 @@ class _Round:
                 return {}
             now = time.time()
             moved = max(moved if steady else now, *(h.changed for h in self._histories.values()))
+            began = max(began, self._rig.replicas.killed_at)
             if now > min(moved + self._patience, began + self._patience + _RESTLESS_SECONDS):
                 leaderless = [Breach("takes over", "no process leads")]
                 return pending if steady else {t.namespace: leaderless for t in self._tenants}

@@ -1,4 +1,4 @@
-"""One round of what `make soak` plays many of."""
+"""Two rounds of what `make soak` plays many of."""
 
 import pytest
 
@@ -14,6 +14,10 @@ def test_random_edits_and_faults_break_no_rule(tmp_path):
         result = rounds.play(running, SEED)
         assert not result.breaches, str(result)
         assert running.weather.faults["traps"]
+        kills = running.replicas.upsets["kills"]
+        result = rounds.play(running, SEED + 1, kills=1)
+        assert not result.breaches, str(result)
+        assert running.replicas.upsets["kills"] > kills + 1
 
 
 def test_every_field_of_the_spec_is_edited():
