@@ -132,6 +132,9 @@ class Clusters:
     def presences(self, key: Key) -> dict[str, Presence]:
         return self._presences.get(key, {})
 
+    def bundle_count(self) -> int:
+        return len(self._presences)
+
     def enter(self, place: Place, cluster: ClusterConnection) -> Presence:
         before = self.presences(place.key).get(place.cluster)
         if before and before.cluster is cluster:

@@ -14,6 +14,7 @@ import structlog
 
 from api.v1alpha1.names import Reason
 from controller.loop.environment import Environment
+from controller.runtime.allocator import Residents
 from controller.runtime.informer import Key
 from controller.runtime.working_memory import (
     Need,
@@ -42,6 +43,7 @@ class PassMemory:
         # Of the Bundles whose last pass found no room.
         self._needs: dict[Key, Need] = {}
         self._watches: set[Watch] = set()
+        self._residents = Residents()
         env.metrics.track_queue("memory", lambda: self._memory.waiting)
 
     async def run(self) -> NoReturn:
@@ -51,6 +53,11 @@ class PassMemory:
             if self._watches and resident_bytes(os.getpid()) > _ORDINARY_BYTES:
                 for watch in self._watches:
                     watch.note()
+
+    def keeps_state_of(self, bundles: int) -> None:
+        # Large work may end in a cycle, which would then never be freed.
+        if not self._memory.large.shares:
+            self._residents.note(bundles)
 
     @asynccontextmanager
     async def for_pass(self, key: Key, on_wait: Callable[[], None]) -> AsyncIterator[None]:

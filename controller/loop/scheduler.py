@@ -198,6 +198,7 @@ class Scheduler:
             self._siblings.caught_up(key)
         result = self._requeue(key, run.task)
         self._queue.done(key)
+        self._memory.keeps_state_of(self._clusters.bundle_count())
         for name, presence in self._clusters.presences(key).items():
             self._repairs.after_pass(Place(key, name), presence)
         if self._env.bundles.get(key) is not None:

@@ -32,7 +32,7 @@ _log = structlog.get_logger()
 # A refusal arrives at once, so a watch that has lasted this many seconds counts as open.
 _OPEN_AFTER = 1.0
 # Buffered events arrive without a pause; other tasks get a turn after this many.
-_EVENTS_PER_TURN = 100
+_EVENTS_PER_TURN = 25
 # A list that found no room is expensive, and will hardly find any soon.
 _TOO_LARGE_BACKOFF = 60.0
 # What an item takes besides its text.
