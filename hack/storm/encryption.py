@@ -1,4 +1,4 @@
-"""Encrypts a tenant's files with the real sops, for one of a few age keys."""
+"""Encrypts files with the real sops, for the storm's tenants and for the tests."""
 
 import json
 import subprocess
@@ -12,12 +12,15 @@ from hack.tools import program
 KEYS = {name: Identity.generate() for name in ("old", "new")}
 
 
-def with_encrypted_password(values: Object, key: str) -> str:
-    command = [
-        *(str(program("sops")), "encrypt", "--filename-override=values.json"),
-        *(f"--age={KEYS[key].to_public()}", "--encrypted-regex=^password$"),
-    ]
-    text = json.dumps(values)
+def encrypted(text: str, key: Identity, name: str = "values.yaml", *flags: str) -> bytes:
+    """The suffix of `name` chooses the format. No .sops.yaml or variable of the caller applies."""
+    command = [str(program("sops")), "encrypt", f"--filename-override={name}"]
+    command += [f"--age={key.to_public()}", *flags]
     return subprocess.run(
-        command, input=text, capture_output=True, text=True, check=True, env={}, cwd="/"
+        command, input=text.encode(), capture_output=True, check=True, env={}, cwd="/"
     ).stdout
+
+
+def with_encrypted_password(values: Object, key: str) -> str:
+    only_password = "--encrypted-regex=^password$"
+    return encrypted(json.dumps(values), KEYS[key], "values.json", only_password).decode()

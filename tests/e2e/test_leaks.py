@@ -18,11 +18,11 @@ from pyrage.x25519 import Identity
 from api.v1alpha1 import names
 from hack.sandbox import KubeError, free_port, wait_for
 from hack.sandbox.artifacts import read_tree
+from hack.storm.encryption import encrypted
 from reconcile.text.documents import dump_yaml
 from reconcile.text.masking import leaves
 from tests.e2e.app import RAW, App
 from tests.e2e.objects import HOLD, config_map, obj, secret
-from tests.e2e.test_secrets import encrypted
 from tests.reconcile.text.test_masking import ALPHABETS, ECHOES, quoted
 
 MODULE = f"""package main
@@ -214,13 +214,13 @@ def draw(rng, app):
 
 
 @pytest.mark.timeout(900)
-def test_no_run_of_eight_characters_shows(own_app, start_controller, quoting_policies, tmp_path):
+def test_no_run_of_eight_characters_shows(own_app, start_controller, quoting_policies):
     app, key, web = own_app, Identity.generate(), f"127.0.0.1:{free_port()}"
     rng = random.Random(int(os.environ.get("LEAK_SEED", "1")))
     cases = list(draw(rng, app))
     files = read_tree(RAW, follow_links=False) | {"uses.cue": MODULE}
     for case in cases:
-        files |= case.files(lambda text: encrypted(tmp_path, key, text))
+        files |= case.files(lambda text: encrypted(text, key))
         app.create(secret(case.app.name, case.keys()))
     app.create(secret("age", {"k.agekey": str(key)}))
     app.sandbox.publish("GitRepository", app.namespace, "git", files)

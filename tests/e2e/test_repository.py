@@ -18,6 +18,7 @@ from hack.sandbox import ControllerProcess, KubeError, Sandbox, free_port, wait_
 from hack.sandbox.controller import cue_program
 from hack.sandbox.crds import flux_crds
 from hack.sandbox.process import LOOPBACK, ROOT
+from hack.storm.encryption import encrypted
 from hack.tools import program
 from ssa.objects import condition
 from tests import peers
@@ -64,8 +65,7 @@ class Cluster:
         self.parent.create(secret("sops-age", {"age.agekey": str(key)}))
         for file in self.root.glob("apps/*/keys.sops.yaml"):
             keys = secret("shop-keys", {"apiKey": f"key-{file.parent.name}"}, namespace="shop")
-            file.write_text(yaml.safe_dump(keys))
-            self.run(program("sops"), "encrypt", "--in-place", "--age", key.to_public(), file)
+            file.write_bytes(encrypted(yaml.safe_dump(keys), key))
 
     def run(self, *words):
         env = os.environ | {"KUBECONFIG": str(self.box.kubeconfig), "HOME": str(self.root.parent)}

@@ -2,7 +2,6 @@
 
 import base64
 import json
-import subprocess
 
 import httpx
 import pytest
@@ -10,7 +9,7 @@ from pyrage.x25519 import Identity
 
 from hack.sandbox import free_port
 from hack.sandbox.artifacts import read_tree
-from hack.tools import program
+from hack.storm.encryption import encrypted
 from reconcile.text.masking import Masker
 from ssa.explain import pod_trouble
 from tests.e2e.app import RAW
@@ -42,12 +41,6 @@ OUTCOMES = {
     "echoed": None,
     "conflict": "BuildFailed",
 }
-
-
-def encrypted(folder, key, text):
-    (folder / "values.yaml").write_text(text)
-    command = [program("sops"), "encrypt", f"--age={key.to_public()}", "values.yaml"]
-    return subprocess.run(command, cwd=folder, capture_output=True, check=True, env={}).stdout
 
 
 @pytest.fixture
@@ -86,7 +79,7 @@ def test_no_secret_input_shows_on_success_or_failure(own_app, leaks, cue, tmp_pa
     as_yaml = f"token: {MARKER}\n"
     held = {"token": MARKER, "v.yaml": as_yaml, "v.cue": f'values: token: "{MARKER}"'}
     app.create(secret("in", held | {"v.json": json.dumps({"token": MARKER}), "k.agekey": str(key)}))
-    files = {"uses.cue": USES, "sops/values.yaml": encrypted(tmp_path, key, as_yaml)}
+    files = {"uses.cue": USES, "sops/values.yaml": encrypted(as_yaml, key)}
     app.sandbox.publish(
         "GitRepository", app.namespace, "git", read_tree(RAW, follow_links=False) | files
     )

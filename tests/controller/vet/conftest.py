@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -11,6 +10,7 @@ from pyrage.x25519 import Identity
 
 from api.v1alpha1 import names
 from hack.generate import ROOT
+from hack.storm.encryption import encrypted
 from hack.tools import program
 from reconcile.text.documents import dump_yaml
 from tests.controller.cli.conftest import environment, offline  # noqa: F401
@@ -113,16 +113,8 @@ def kustomization(path, name="apps", **spec):
 
 
 def encrypt(file, *flags):
-    command = [
-        program("sops"),
-        "--config",
-        os.devnull,
-        "encrypt",
-        "-i",
-        "--age",
-        str(KEY.to_public()),
-    ]
-    subprocess.run([*command, *flags, file], check=True, capture_output=True)
+    path = Path(file)
+    path.write_bytes(encrypted(path.read_text(), KEY, path.name, *flags))
 
 
 def encrypt_secret(file):

@@ -1,11 +1,10 @@
 import base64
-import subprocess
 
 import pyrage
 import pytest
 
 from api.v1alpha1.names import Reason
-from hack.tools import program
+from hack.storm.encryption import encrypted
 from reconcile.errors import RetryableError
 from reconcile.inputs.files import File
 from reconcile.inputs.values import file_values
@@ -144,18 +143,11 @@ async def test_a_large_secret_is_read_and_left_untouched(world):
 
 async def test_encrypted_files_open_only_with_the_bundles_own_key(world):
     identity = pyrage.x25519.Identity.generate()
-
-    def encrypt(name: str, text: str) -> bytes:
-        echo.write(world.folder, {name: text})
-        command = [program("sops"), "encrypt", "--age", str(identity.to_public()), name]
-        return subprocess.run(command, cwd=world.folder, capture_output=True, check=True).stdout
-
+    in_bundle = '{"bundle": {"instances": {"web": {"values": {"key": "third-marker"}}}}}'
     files = {
-        "v.yaml": encrypt("v.yaml", "password: first-marker\n"),
-        "token.txt": encrypt("token.txt", "second-marker"),
-        "b/s.json": encrypt(
-            "s.json", '{"bundle": {"instances": {"web": {"values": {"key": "third-marker"}}}}}'
-        ),
+        "v.yaml": encrypted("password: first-marker\n", identity),
+        "token.txt": encrypted("second-marker", identity, "token.txt"),
+        "b/s.json": encrypted(in_bundle, identity, "s.json"),
     }
     world.publish(files | {"b/b.cue": echo.bundle_file()})
     world.store("Secret", "age", {"a.agekey": str(identity)})
