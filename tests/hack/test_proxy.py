@@ -11,12 +11,6 @@ from hack.tools import program
 
 
 @pytest.fixture
-def proxy(sandbox, tmp_path):
-    with FaultProxy(sandbox, tmp_path) as running:
-        yield running
-
-
-@pytest.fixture
 def through(proxy, sandbox):
     with closing(Kube(proxy.server, proxy.ca_file, sandbox.token, proxy.kubeconfig)) as kube:
         yield kube

@@ -28,10 +28,10 @@ from tests.ssa.samples import (
 DEFAULT = Ref.to("v1", "Namespace", "", "default")
 
 
-def first(count, fault, path=""):
+def first(count, fault):
     """A rule that spoils the first requests for objects, and leaves discovery alone."""
     seen = itertools.count()
-    return lambda r: fault if (path or "/namespaces/") in r.path and next(seen) < count else None
+    return lambda r: fault if "/namespaces/" in r.path and next(seen) < count else None
 
 
 def statuses(proxy):

@@ -12,8 +12,8 @@ from ssa.objects import Ref
 BUNDLE = Ref.to("example.com/v1", "Bundle", "apps", "app")
 
 
-def knowing(*secrets, blind=False):
-    return Veil([Revision("", "", (), frozenset(secrets), ())], blind=blind)
+def knowing(*secrets):
+    return Veil([Revision("", "", (), frozenset(secrets), ())], blind=False)
 
 
 def widget(spec):
