@@ -6,15 +6,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from controller.cli.cluster_flags import DNS_LABEL, DNS_SUBDOMAIN
 from controller.cli.errors import UserError
-from controller.cli.options import Context, Kubeconfig
+from controller.cli.options import Context, ControllerNamespace, Kubeconfig
 from ssa.objects import Object
 
 if TYPE_CHECKING:
     from controller.installation.manifests import Installation
 
-_NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
-_ACCOUNT = re.compile(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?")
 _IMAGE = re.compile(r"[A-Za-z0-9\[][-\w.:/@\]]*", re.ASCII)
 _FLUX_ACCESS_NOTE = (
     "If Flux was installed without network policies, pass --no-network-policy: "
@@ -52,9 +51,7 @@ def install(
     ] = None,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
-    namespace: Annotated[
-        str, typer.Option("--namespace", "-n", help="Namespace of the controller.")
-    ] = "flux-system",
+    namespace: ControllerNamespace = "flux-system",
     cluster_domain: Annotated[
         str, typer.Option(help="The cluster's DNS domain, as given to Flux.")
     ] = "cluster.local",
@@ -70,11 +67,13 @@ def install(
     from controller.installation import manifests
     from controller.installation.tenancy import admission_policies
 
-    _require(namespace, _NAMESPACE, "--namespace", "a namespace's name")
-    _require(flux_namespace, _NAMESPACE, "--flux-namespace", "a namespace's name")
-    _require(default_service_account, _ACCOUNT, "--default-service-account", "an account's name")
+    _require(namespace, DNS_LABEL, "--namespace", "a namespace's name")
+    _require(flux_namespace, DNS_LABEL, "--flux-namespace", "a namespace's name")
+    _require(
+        default_service_account, DNS_SUBDOMAIN, "--default-service-account", "an account's name"
+    )
     domain = cluster_domain.removesuffix(".") or "cluster.local"
-    _require(domain, _ACCOUNT, "--cluster-domain", "a DNS name")
+    _require(domain, DNS_SUBDOMAIN, "--cluster-domain", "a DNS name")
     _require(image, _IMAGE, "--image", "an image reference")
     args = ["--no-cross-namespace-refs"] if no_cross_namespace_refs else []
     if default_service_account:

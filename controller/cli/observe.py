@@ -4,7 +4,6 @@ from typing import Annotated
 
 import typer
 
-from controller.cli.candidates import bundle_names
 from controller.cli.cluster_flags import ClusterFlags
 from controller.cli.options import (
     AllNamespaces,
@@ -14,14 +13,10 @@ from controller.cli.options import (
     Context,
     Kubeconfig,
     NoHeader,
+    OptionalName,
     Output,
     Watch,
 )
-
-OptionalName = Annotated[
-    str | None,
-    typer.Argument(metavar="[NAME]", help="Only this Bundle.", autocompletion=bundle_names),
-]
 
 
 def get(

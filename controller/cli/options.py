@@ -36,8 +36,15 @@ BundleNamespace = Annotated[
         show_default=False,
     ),
 ]
+ControllerNamespace = Annotated[
+    str, typer.Option("--namespace", "-n", help="Namespace of the controller.")
+]
 BundleName = Annotated[
     str, typer.Argument(metavar="NAME", help="Name of the Bundle.", autocompletion=bundle_names)
+]
+OptionalName = Annotated[
+    str | None,
+    typer.Argument(metavar="[NAME]", help="Only this Bundle.", autocompletion=bundle_names),
 ]
 AllNamespaces = Annotated[
     bool, typer.Option("--all-namespaces", "-A", help="Look in every namespace.")

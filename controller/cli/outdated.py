@@ -7,7 +7,6 @@ import typer
 
 from controller.cli import build_flags as flag
 from controller.cli import terminal
-from controller.cli.candidates import bundle_names
 from controller.cli.cluster_flags import ClusterFlags
 from controller.cli.errors import UserError
 from controller.cli.options import (
@@ -16,6 +15,7 @@ from controller.cli.options import (
     ClusterName,
     Context,
     Kubeconfig,
+    OptionalName,
     seconds,
 )
 
@@ -31,10 +31,7 @@ class OutdatedFormat(StrEnum):
 
 
 def outdated(
-    name: Annotated[
-        str | None,
-        typer.Argument(metavar="[NAME]", help="Only this Bundle.", autocompletion=bundle_names),
-    ] = None,
+    name: OptionalName = None,
     all_namespaces: AllNamespaces = False,
     output: Annotated[
         OutdatedFormat, typer.Option("--output", "-o", help="json and yaml are for programs.")

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from controller.cli.errors import UserError
-from controller.cli.options import Context, Kubeconfig, seconds
+from controller.cli.options import Context, ControllerNamespace, Kubeconfig, seconds
 
 
 def uninstall(
@@ -21,9 +21,7 @@ def uninstall(
     ] = "5m",
     kubeconfig: Kubeconfig = None,
     context: Context = None,
-    namespace: Annotated[
-        str, typer.Option("--namespace", "-n", help="Namespace of the controller.")
-    ] = "flux-system",
+    namespace: ControllerNamespace = "flux-system",
 ) -> None:
     """Remove the controller, its CRD and all Bundles. Workloads keep running."""
     import asyncio

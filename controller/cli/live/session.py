@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from api.v1alpha1.names import API_VERSION, GROUP, KIND, VERSION
 from controller.cli import terminal
-from controller.cli.cluster_flags import ClusterFlags
+from controller.cli.cluster_flags import DNS_LABEL, DNS_SUBDOMAIN, ClusterFlags
 from controller.cli.errors import UserError
 from reconcile.bundle_refs import bundle_ref
 from ssa.client import Client
@@ -30,8 +30,6 @@ FLUX_NAMESPACE = "flux-system"
 NOT_INSTALLED = "the cluster has no Bundle CRD; check --context, or run `timoni-controller install`"
 
 _AUTHORITIES = "SSL_CERT_FILE"
-_NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
-_NAME = re.compile(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?")
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,7 +90,7 @@ async def with_fleet(client: Client, bundle: Bundle) -> Bundle:
 def bundle_name(text: str) -> str:
     """The name in `podinfo` or `Bundle/podinfo`."""
     name = re.sub(r"(?i)^(bundles?|tb)/", "", text)
-    if not _NAME.fullmatch(name):
+    if not DNS_SUBDOMAIN.fullmatch(name):
         raise UserError(f"{text!r} is not a Bundle's name; give its namespace with -n")
     return name
 
@@ -115,7 +113,7 @@ async def connect(
         namespace = (
             connection.namespace if like_kubectl else default_namespace(connection.namespace)
         )
-    if not _NAMESPACE.fullmatch(namespace):
+    if not DNS_LABEL.fullmatch(namespace):
         raise UserError(f"{namespace!r} is not a namespace's name")
     _load_http_library()
     with warnings.sent_to(lambda text: print(f"warning: {text}", file=sys.stderr)):

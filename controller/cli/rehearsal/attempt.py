@@ -296,10 +296,13 @@ class _Attempt:
         """Whether a stand-in sets that value, or nothing does and a skipped entry might."""
         for layer in reversed(layers):
             if path and (value := value_at(layer.content, path)) is not None:
-                return has_stand_in(layer.origin) or (
-                    isinstance(value, str) and self._manifest.is_unknown(value)
-                )
+                return self._is_stand_in(value, layer)
         return any(gap.is_opaque for gap in self._gaps)
+
+    def _is_stand_in(self, value: object, layer: ValuesLayer) -> bool:
+        if has_stand_in(layer.origin):
+            return True
+        return isinstance(value, str) and self._manifest.is_unknown(value)
 
     async def _render(self, inputs: Inputs, instance: InstanceInputs) -> Rendered | None:
         await self._check_links(instance)
@@ -402,10 +405,7 @@ class _Attempt:
         layer = found.values.layer
         if "field not allowed" in cause:
             return False
-        value = value_at(layer.content, found.path)
-        if has_stand_in(layer.origin) or (
-            isinstance(value, str) and self._manifest.is_unknown(value)
-        ):
+        if self._is_stand_in(value_at(layer.content, found.path), layer):
             return True
         # A placeholder such as "" is often written for a Secret to replace.
         return 'invalid value "' in cause and any(gap.is_opaque for gap in self._gaps)
