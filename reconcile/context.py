@@ -87,6 +87,9 @@ class PassContext(Protocol):
 
     async def write_status(self, status: BundleStatus) -> None: ...
 
+    def require_same_settings(self) -> None:
+        """Raises Superseded if the answer to a write has shown a suspension or other settings."""
+
     def notify(self, notice: Notice) -> None: ...
 
     def rendered(self, seconds: float, ok: bool) -> None: ...

@@ -123,6 +123,7 @@ _GAINED: dict[str, object] = {
     "heirs": _no_heirs,
     "wake": lambda sibling: None,
     "expect_leftovers": lambda: None,
+    "require_same_settings": lambda: None,
 }
 
 

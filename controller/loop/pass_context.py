@@ -38,6 +38,7 @@ from ssa.objects import Object, Ref
 
 # A pass whose cluster takes longer than this to answer makes room for another.
 _SLOW_SECONDS = 0.5
+_WATCH_SECONDS, _POLL_SECONDS = 10.0, 0.1
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,7 +84,6 @@ class ControllerPassContext:
         self._fresh_sources = bool(bundle.status.conditions) or is_requested(bundle)
         self.services = env.services
         self.poked, self.patience = turn.poked, turn.patience
-        self._intent = BundleIntent.of(writer.live)
         self.refresh = self._fresh or not turn.urgent
         self._home = self._acting(clusters.own)
         self.reader: Reader = self._reading(clusters.own, clusters.own.client)
@@ -148,7 +148,7 @@ class ControllerPassContext:
 
     async def confirm_current(self) -> None:
         live = await self._env.bundles.read(self._key)
-        if live is None or BundleIntent.of(live) != self._intent:
+        if live is None or BundleIntent.of(live) != self._writer.intent:
             raise Superseded
         await self._writer.confirm_status(live)
         self._fresh = self._fresh_sources = True
@@ -159,6 +159,7 @@ class ControllerPassContext:
         await self._turn.pauses.sleep(seconds, self._turn.waiting)
 
     async def heirs(self, cluster: str) -> list[Heir]:
+        await self._await_watch()
         if cluster == OWN:
             return await self._siblings.heirs(self._key, self._clusters.own.client, None)
         remote = self._kube_configs[cluster], await self.identity(cluster)
@@ -176,6 +177,10 @@ class ControllerPassContext:
 
     async def write_status(self, status: BundleStatus) -> None:
         await self._writer.status(status)
+
+    def require_same_settings(self) -> None:
+        if not BundleIntent.of(self._writer.live).steers_like(self._writer.intent):
+            raise Superseded
 
     def notify(self, notice: Notice) -> None:
         self._env.notify({"metadata": self._bundle.metadata.dump()}, notice)
@@ -201,8 +206,21 @@ class ControllerPassContext:
             cluster.references.retain(key, used[cluster.references])
         clusters.selections.retain(key, self._queries)
 
+    async def _await_watch(self) -> None:
+        """A watch that has not shown our own last write may lack other Bundles too."""
+        bundles, deadline = self._env.bundles, time.monotonic() + _WATCH_SECONDS
+        version = bundles.resource_version(self._key) or ""
+        while not bundles.has_shown(self._key, version):
+            if time.monotonic() > deadline:
+                message = (
+                    "the watch on Bundles is behind, so nothing is deleted that another Bundle "
+                    "may want; if this lasts, see the controller's log"
+                )
+                raise RetryableError(Reason.PRUNE_FAILED, message)
+            await self.pause(_POLL_SECONDS)
+
     async def _confirm_settings(self) -> None:
-        live = await confirm_settings(self._env.bundles, self._key, self._intent)
+        live = await confirm_settings(self._env.bundles, self._key, self._writer.intent)
         await self._writer.confirm_status(live)
 
     async def _target(self, kube_config: KubeConfig | None) -> ClusterConnection:

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from api.v1alpha1 import BundleStatus, names
 from api.v1alpha1.names import Reason
 from controller.runtime.informer import Key
-from controller.watch.bundles import Bundles
+from controller.watch.bundles import BundleIntent, Bundles
 from reconcile.bundle_refs import bundle_ref
 from reconcile.concurrency import end_all
 from reconcile.errors import RetryableError, Superseded, bookkeeping
@@ -28,7 +28,8 @@ class BundleWriter:
         self._bundles = bundles
         self._key = key
         self._ref = bundle_ref(*key)
-        # The Bundle as the API server last showed it.
+        # What the pass goes by, and the Bundle as the API server last showed it.
+        self.intent = BundleIntent.of(bundle)
         self.live = bundle
         # A write failed, and may have landed all the same.
         self.in_doubt = False

@@ -107,7 +107,7 @@ class Bundles:
         self, client: Client, namespace: str, label_selector: str, watch_timeout: float
     ) -> None:
         self.on_change: OnChange = lambda _key, _old, _new: None
-        # Told of a Bundle whose list is older than what we have read or written.
+        # Told of a Bundle whose list is older than what we have seen, read or written.
         self.on_doubt: Callable[[Key], None] = lambda _key: None
         self._client = client
         # By namespace, and by what they depend on: a deletion must not look at every Bundle.
@@ -153,6 +153,11 @@ class Bundles:
         stored = self.get(key)
         return stored.resource_version if stored else None
 
+    def has_shown(self, key: Key, version: str) -> bool:
+        """Whether the watch has come as far as that version of the Bundle."""
+        shown = self.informer.items.get(key)
+        return shown is None or not is_later(version, shown.resource_version)
+
     def accept(self, key: Key, bundle: Object) -> None:
         """Take the answer to a request, so that nobody acts on the status from before it."""
         known, new = self.get(key), CachedBundle.of(bundle)
@@ -163,15 +168,25 @@ class Bundles:
 
     async def read(self, key: Key) -> Object | None:
         """Ask the API server, and go by its answer from now on."""
-        before = self._ahead.get(key)
+        before = self.get(key)
         with error_context("reading the Bundle"):
             live = await self._client.get(bundle_ref(*key))
-        # What was ahead of the watch before this read is no newer than its answer, unless etcd
-        # was restored.
-        if before and self._ahead.get(key) is before:
-            del self._ahead[key]
+        if before and self.get(key) is before:
+            # Nothing that was known before the read is newer than its answer. After etcd was
+            # restored, it may have a later version all the same.
+            self._ahead.pop(key, None)
+            shown, new = (
+                self.informer.items.get(key, before),
+                CachedBundle.of(live) if live else None,
+            )
+            if (
+                new
+                and new.intent.uid == shown.intent.uid
+                and new.resource_version != shown.resource_version
+            ):
+                self._ahead[key] = new
             self._index(key)
-        if live is not None:
+        elif live is not None:
             self.accept(key, live)
         return live
 
@@ -186,6 +201,8 @@ class Bundles:
         self._index(key)
         self.version += 1
         self.on_change(key, old, new)
+        if old and new and is_later(old.resource_version, new.resource_version):
+            self.on_doubt(key)
 
     def _index(self, key: Key) -> None:
         cached = self.get(key)

@@ -60,7 +60,6 @@ async def _carry_out(
 ) -> Verdict | None:
     cluster, progress, plan = at.cluster, at.progress, work.plan
     earlier_changes, resumed = len(executor.changes), has_started(at.state, plan)
-
     skipped_before = set(progress.skipped)
 
     def summary() -> str:
@@ -74,6 +73,9 @@ async def _carry_out(
             await at.store.save(work.packed)
     if plan.writes and not plan.new_content:
         await confirm()
+    elif resumed:
+        # Status may need no write, whose refusal would show that it is out of date.
+        await cluster.confirm_settings()
     _pass_gates(at, plan, approved)
     executor.consent = approval.consent(at.bundle, gates.clearance_for(at.state, plan))
     # A rollback is not approved, so it must not apply what a lifted ignore rule held back.

@@ -35,6 +35,8 @@ async def finalize(bundle: Bundle, context: PassContext, checkpoint: Checkpoint)
             return Verdict(Standing.FAILED, failed[0].reason, own_words(message))
         # Status lets go of the stored state first, so that a crash never leaves it dangling.
         await checkpoint.commit()
+    # The sweep goes by name, which a new Bundle may have by now.
+    await context.confirm_current()
     await checkpoint.store.sweep()
     return None
 

@@ -1,5 +1,6 @@
 """What the tests of drift, hooks, gates and rollback have in common."""
 
+import json
 from datetime import UTC, datetime, timedelta
 
 from api.v1alpha1 import names
@@ -93,3 +94,15 @@ def closed_window():
 
 def open_window():
     return daily_window(datetime.now(UTC) - timedelta(minutes=5))
+
+
+def set_values(app, *objects):
+    values = app.instance(*objects)["values"]
+    app.create(config_map("values", {"values.yaml": json.dumps(values)}))
+
+
+def from_values(app):
+    """An instance that reads the ConfigMap `values`, and then the ConfigMap `slow`."""
+    app.create(config_map("slow", {"values.yaml": "{}"}))
+    sources = [{"kind": "ConfigMap", "name": name} for name in ("values", "slow")]
+    return [app.instance() | {"values": {}, "valuesFrom": sources}]

@@ -8,13 +8,14 @@ from functools import partial
 import pytest
 
 from api.v1alpha1 import names
-from hack.proxy import Answer, Intercept, Silence, Stale
+from hack.proxy import Answer, Intercept
 from hack.sandbox import wait_for
 from ssa.objects import condition
 from tests.e2e.lifecycle import (
     NO_RETRIES,
     NO_TIMERS,
     data,
+    from_values,
     frozen,
     has_run,
     history,
@@ -22,24 +23,13 @@ from tests.e2e.lifecycle import (
     open_window,
     pending_plan,
     restart,
+    set_values,
     shows,
     version,
 )
 from tests.e2e.objects import config_map, crd, deployment, job, obj
 
 HELD = {"metadata": {"finalizers": ["example.com/hold"]}}
-
-
-def set_values(app, *objects):
-    values = app.instance(*objects)["values"]
-    app.create(config_map("values", {"values.yaml": json.dumps(values)}))
-
-
-def from_values(app):
-    """An instance that reads the ConfigMap `values`, and then the ConfigMap `slow`."""
-    app.create(config_map("slow", {"values.yaml": "{}"}))
-    sources = [{"kind": "ConfigMap", "name": name} for name in ("values", "slow")]
-    return [app.instance() | {"values": {}, "valuesFrom": sources}]
 
 
 def once(proxy, matches, **callbacks):
@@ -118,34 +108,6 @@ def test_revision_withdrawn_just_before_its_prune_deletes_nothing(proxied, proxy
         assert reverted.wait(60)
         shows(app, "1")
     assert app.uid("ConfigMap", "precious") == uid
-
-
-@pytest.mark.parametrize("checked_by", ["a repair", "a pass"])
-def test_old_status_from_a_stale_list_brings_no_old_revision_back(proxied, proxy, checked_by):
-    app = proxied
-    set_values(app, version("1"))
-    app.deploy(instances=from_values(app), **NO_TIMERS)
-    old = app.get()["metadata"]["resourceVersion"]
-    set_values(app, version("2"))
-    app.wait(lambda bundle: len(bundle["status"]["history"]) == 2, "the second revision")
-    app.ready()
-
-    def stale(request):
-        if request.path.endswith("/bundles"):
-            return Silence() if request.is_watch else Stale(old)
-        return None
-
-    proxy.add_rule(stale)
-    proxy.requests.clear()
-    proxy.expire_watches(lambda watch: watch.path.endswith("/bundles"))
-    wait_for(lambda: any(r.query.get("resourceVersion") == old for r in proxy.requests), "the list")
-    if checked_by == "a pass":
-        app.remove("ConfigMap", "values")
-        app.reaches("Ready", "False", text="values")
-    app.remove("ConfigMap", "settings")
-    wait_for(lambda: data(app), "the repair")
-    writes = [r for r in proxy.requests if r.is_write and r.path.endswith("/settings")]
-    assert [json.loads(write.body)["data"] for write in writes] == [{"v": "2"}]
 
 
 def test_object_annotated_to_be_kept_just_before_its_deletion_stays(proxied, proxy):

@@ -5,16 +5,10 @@ from contextlib import asynccontextmanager
 import pytest
 
 from controller.runtime.informer import Informer
-from hack.proxy import Answer, Expire, FaultProxy, Silence
+from hack.proxy import Answer, Expire, Silence
 from hack.sandbox.crds import open_crd
 from ssa.client import Client
 from tests.controller.runtime.clock import until
-
-
-@pytest.fixture
-def proxy(sandbox, tmp_path):
-    with FaultProxy(sandbox, tmp_path) as running:
-        yield running
 
 
 @pytest.fixture
