@@ -37,12 +37,15 @@ _TRANSIENT = {
     ("discovery.k8s.io", "EndpointSlice"),
     ("coordination.k8s.io", "Lease"),
 }
+_SIGN_OF_OPENSHIFT = "openshift-service-ca.crt"
 # What Kubernetes, OpenShift and Istio put in every Namespace.
 _EVERYWHERE = {
-    "ConfigMap": {"kube-root-ca.crt", "openshift-service-ca.crt", "istio-ca-root-cert"},
-    "ServiceAccount": {"default", "builder", "deployer"},
+    "ConfigMap": {"kube-root-ca.crt", _SIGN_OF_OPENSHIFT, "istio-ca-root-cert"},
+    "ServiceAccount": {"default"},
     "RoleBinding": {"system:deployers", "system:image-builders", "system:image-pullers"},
 }
+# Elsewhere, people give these names to accounts of their own.
+_ON_OPENSHIFT = {"ServiceAccount": {"builder", "deployer"}}
 # Every Bundle has a few of these, and nothing owns them.
 _NO_BOOKKEEPING = f"type!={SECRET_TYPE},type!={RECORD_TYPE}"
 _OWNERS_READ = 100
@@ -94,12 +97,14 @@ class CasualtySearch:
     ) -> list[Casualty]:
         objects, unlisted = await self._list(kinds, namespace)
         found = [Casualty(Ref(*kind, namespace, ""), Concern.UNKNOWN) for kind in unlisted]
+        is_openshift = any(obj["metadata"]["name"] == _SIGN_OF_OPENSHIFT for obj in objects)
         for obj in objects:
             concern = self._concern(obj, purpose)
             if concern is None:
                 continue
             # In a Namespace, a dependent's owner is listed too and speaks for it.
-            if concern is Concern.FOREIGN and namespace and (_owners(obj) or self._is_fixture(obj)):
+            is_implied = _owners(obj) or self._is_fixture(obj, is_openshift)
+            if concern is Concern.FOREIGN and namespace and is_implied:
                 continue
             if concern is Concern.KEPT or not await self._goes_with_ours(obj):
                 found.append(Casualty(Ref.of(obj), concern))
@@ -134,9 +139,11 @@ class CasualtySearch:
             return Concern.DATA if asks else None
         return Concern.DATA if holds_data else Concern.FOREIGN
 
-    def _is_fixture(self, obj: Object) -> bool:
+    def _is_fixture(self, obj: Object, is_openshift: bool) -> bool:
         """Whether it is there only because the Namespace is, or because this Bundle is."""
         ref = Ref.of(obj)
+        if is_openshift and ref.name in _ON_OPENSHIFT.get(ref.kind, ()):
+            return True
         is_record = annotations(obj).get(names.RECORD_OF) == str(self._owner)
         return is_record or ref.name in _EVERYWHERE.get(ref.kind, ())
 

@@ -87,6 +87,19 @@ def test_namespace_with_somebody_else_s_object_outlives_the_bundle(app, kube, na
     assert f"ConfigMap/{name}/theirs" in app.event("Warning", "was not deleted")
 
 
+@pytest.mark.parametrize("is_openshift", [False, True])
+def test_account_named_deployer_is_somebody_s_own_but_on_openshift(
+    app, kube, namespace, is_openshift
+):
+    name = f"{namespace}-t"
+    app.deploy(obj("v1", "Namespace", name))
+    kube.create(obj("v1", "ServiceAccount", "deployer", namespace=name))
+    if is_openshift:
+        kube.create(config_map("openshift-service-ca.crt", namespace=name))
+    app.delete()
+    assert bool(is_there(app.live("Namespace", name))) != is_openshift
+
+
 def test_keep_annotation_that_never_reached_a_one_off_object_counts(app):
     once = {names.ACTION_ONE_OFF: "enabled"}
     app.deploy(secret("seed", {"a": "b"}, annotations=once))
