@@ -16,7 +16,6 @@ from api.v1alpha1 import Bundle, names
 from controller.loop.environment import Environment
 from controller.loop.parsing import parse
 from controller.runtime.informer import Key
-from reconcile.bundle_refs import bundle_ref
 from reconcile.errors import ReconcileError
 from reconcile.state.listing import SECRET_TYPE, Listed, name_and_uid
 from reconcile.state.secrets import StateStore, digests_in, plan_digest
@@ -72,7 +71,7 @@ class Leftovers:
             return
         try:
             # The watch may not have shown the last status write, so the API server is asked.
-            if live := await self._client.get(bundle_ref(*key)):
+            if live := await self._env.bundles.read(key):
                 bundle = parse(live)[0]
                 keep = await self._named(bundle)
                 # After a restore from backup, the status that names the former Bundle's Secrets

@@ -31,6 +31,8 @@ from ssa.objects import Object
 _log = structlog.get_logger()
 
 _NO_STATUS = BundleStatus()
+# For a Bundle that the watch still shows, though it is gone or belongs to another shard.
+_RECHECK_SECONDS = 30.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +61,7 @@ class Passes:
         self._client = env.services.client
         self.leftovers = Leftovers(env)
         self.siblings = Siblings(env)
-        # Bundles whose status may be newer than the watch has shown.
+        # Bundles that may be newer than the watch has shown.
         self.in_doubt: set[Key] = set()
         # The UIDs of Bundles that were cleaned up, until the watch shows them gone.
         self._finalized: set[str] = set()
@@ -68,12 +70,14 @@ class Passes:
         """None if no further pass is needed. Raises Superseded, or ReconcileError."""
         await self.leftovers.sweep(key)
         if (raw := await self._current(key)) is None:
-            return None
+            return Next(_RECHECK_SECONDS, _RECHECK_SECONDS) if self._env.bundles.get(key) else None
         writer = BundleWriter(self._client, self._env.bundles, key, raw)
         try:
             wanted = await self._pass(raw, writer, turn)
-        except BaseException:
+        except BaseException as exc:
             self.leftovers.suspects.add(key)
+            if isinstance(exc, Superseded):
+                self.in_doubt.add(key)
             raise
         finally:
             if writer.in_doubt:
@@ -115,10 +119,10 @@ class Passes:
 
     async def _current(self, key: Key) -> Object | None:
         if key in self.in_doubt:
-            live = await self._env.bundles.read(key)
-            self.in_doubt.discard(key)
-            if live is None:
+            live, cached = await self._env.bundles.read(key), self._env.bundles.get(key)
+            if cached and (live is None or live["metadata"]["uid"] != cached.intent.uid):
                 return None
+            self.in_doubt.discard(key)
         return self._env.bundles.raw(key)
 
     async def _pass(self, raw: Object, writer: BundleWriter, turn: Turn) -> Next | None:

@@ -195,7 +195,8 @@ class Scheduler:
             self._churn.overtaken(key, run.started, now, run.has_waited)
         else:
             self._churn.caught_up(key)
-            self._siblings.caught_up(key)
+            if not _was_cut_short(run.task):
+                self._siblings.caught_up(key)
         result = self._requeue(key, run.task)
         self._queue.done(key)
         self._memory.keeps_state_of(self._clusters.bundle_count())
@@ -206,7 +207,7 @@ class Scheduler:
 
     def _requeue(self, key: Key, task: asyncio.Task[Next | None]) -> Result:
         queue, pacing = self._queue, self._env.settings.pacing
-        if task.cancelled() or isinstance(task.exception(), Superseded):
+        if _was_cut_short(task):
             queue.add_after(key, _CATCH_UP_SECONDS, urgent=True)
             return "requeue"
         if (wanted := task.result()) is None:
@@ -233,6 +234,10 @@ class Scheduler:
     def _longest_run(self) -> float:
         now = asyncio.get_running_loop().time()
         return max((now - run.started for run in self._runs.values()), default=0.0)
+
+
+def _was_cut_short(task: asyncio.Task[Next | None]) -> bool:
+    return task.cancelled() or isinstance(task.exception(), Superseded)
 
 
 def _retry_interval(bundle: Object) -> float:

@@ -109,10 +109,9 @@ class BundleWriter:
                 return
 
     async def _catch_up(self) -> None:
-        live = await self._client.get(self._ref)
+        live = await self._bundles.read(self._key)
         if live is None or live["metadata"]["uid"] != self.live["metadata"]["uid"]:
             raise Superseded
-        self._bundles.accept(self._key, live)
         if live.get("status") != self.live.get("status"):
             raise Superseded
         self.live = live

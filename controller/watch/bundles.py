@@ -15,6 +15,7 @@ from reconcile.cluster.observed import is_later
 from reconcile.conditions import current_condition
 from reconcile.errors import error_context
 from reconcile.rollout.depends_on import bundles_needed_by
+from reconcile.text.selector import has_labels
 from ssa.client import Client
 from ssa.diff import LAST_APPLIED
 from ssa.objects import Object, annotations
@@ -110,6 +111,7 @@ class Bundles:
         # Told of a Bundle whose list is older than what we have seen, read or written.
         self.on_doubt: Callable[[Key], None] = lambda _key: None
         self._client = client
+        self._label_selector = label_selector
         # By namespace, and by what they depend on: a deletion must not look at every Bundle.
         self._unready: Groups[str, Key] = Groups()
         self._dependents: Groups[Key, Key] = Groups()
@@ -167,10 +169,12 @@ class Bundles:
             self._index(key)
 
     async def read(self, key: Key) -> Object | None:
-        """Ask the API server, and go by its answer from now on."""
+        """Ask the API server, and go by its answer from now on. None if it is another shard's."""
         before = self.get(key)
         with error_context("reading the Bundle"):
             live = await self._client.get(bundle_ref(*key))
+        if live and not has_labels(self._label_selector, live):
+            return None
         if before and self.get(key) is before:
             # Nothing that was known before the read is newer than its answer. After etcd was
             # restored, it may have a later version all the same.

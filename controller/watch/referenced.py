@@ -86,9 +86,9 @@ class References:
         is_watched_version = ref.version in ("", resource.version)
         shared = reading.client is self.client and is_watched_version
         try:
-            if shared and not reading.asks(ref):
-                found = await self._as_watched(ref, subject, informer)
-            else:
+            asks = reading.asks(ref) or not shared
+            found = None if asks else await self._as_watched(ref, subject, informer)
+            if asks or self._has_seen_later(reading.key, subject, found):
                 found = await self._fetch(reading.client, ref, subject, shared)
         except ApiError as exc:
             if exc.status == 403:
@@ -116,6 +116,11 @@ class References:
     def _subject(self, ref: Ref) -> Subject:
         kind = Kind(ref.api_version, ref.kind, ref.namespace if self.confined else "")
         return kind, (ref.namespace, ref.name)
+
+    def _has_seen_later(self, key: Key, subject: Subject, found: Object | None) -> bool:
+        """A slow answer to another Bundle's read can put an older version in the cache."""
+        seen = self._subscribers.get(subject, {}).get(key)
+        return bool(found and seen and is_later(seen, _resource_version(found)))
 
     async def _as_watched(
         self, ref: Ref, subject: Subject, informer: Informer[str]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from api.v1alpha1 import Bundle, Clearance, PlanStatus
+from api.v1alpha1.names import Reason
 from reconcile.cluster.deletion_rules import Fate, Ruling
 from reconcile.concurrency import each
 from reconcile.context import PassContext
@@ -112,7 +113,9 @@ class Retirement:
                 at.cluster,
             )
             return await preview(cluster.client, self.bundle, plan, at.state, cluster.home)
-        except ReconcileError:
+        except ReconcileError as exc:
+            if exc.reason is Reason.PRUNE_FAILED:
+                raise
             # It cannot be asked, so all that is known of it is shown. Should it come back with
             # more to lose, the approval does not cover that.
             entries = [

@@ -196,10 +196,14 @@ class Applier:
 
         async def write(ref: Ref) -> None:
             desired, change = by_ref[ref]
+            is_write = change.action not in (Action.UNCHANGED, Action.SKIPPED)
+            if is_write:
+                # The write may land though its answer is lost, or the pass ends at that moment.
+                cluster.observed.objects.pop(ref, None)
             with error_context(desired.ref):
                 await keep_protection(cluster, change)
                 live = await commit(cluster.client, change, desired.options)
-                if change.action not in (Action.UNCHANGED, Action.SKIPPED):
+                if is_write:
                     self.changed(desired.ref, change.action)
                     for warning in change.warnings:
                         self.warned(f"{desired.ref}: {cluster.mask(warning)}")

@@ -36,9 +36,13 @@ def matches(target: Selector | None, obj: Object) -> bool:
             not pattern or _pattern(pattern).fullmatch(text)
             for pattern, text in zip(_patterns(target), texts, strict=True)
         )
-        and all(test(labels(obj)) for test in _requirements(target.label_selector or ""))
+        and has_labels(target.label_selector or "", obj)
         and all(test(annotations(obj)) for test in _requirements(target.annotation_selector or ""))
     )
+
+
+def has_labels(selector: str, obj: Object) -> bool:
+    return all(test(labels(obj)) for test in _requirements(selector))
 
 
 def check(target: Selector | None) -> None:

@@ -110,6 +110,19 @@ def test_revision_withdrawn_just_before_its_prune_deletes_nothing(proxied, proxy
     assert app.uid("ConfigMap", "precious") == uid
 
 
+def test_revert_undoes_a_write_that_neither_an_answer_nor_a_watch_has_shown(proxied, proxy):
+    app, settings = proxied, NO_TIMERS | {"drift": {"mode": "Disabled"}}
+    app.deploy(version("1"), **settings)
+    wait_for(lambda: any(w.path.endswith("/configmaps") for w in proxy.open_watches), "the watch")
+    proxy.silence_watches(lambda watch: watch.path.endswith("/configmaps"))
+    with once(proxy, lambda r: r.is_write and r.path.endswith("/settings"), lose_answer=True):
+        app.apply(version("2"), **settings)
+        app.fails("ReconciliationFailed")
+    assert data(app) == {"v": "2"}
+    app.deploy(version("1"), **settings)
+    assert data(app) == {"v": "1"}
+
+
 def test_object_annotated_to_be_kept_just_before_its_deletion_stays(proxied, proxy):
     app, keep = proxied, {"metadata": {"annotations": {names.ACTION_PRUNE: "disabled"}}}
     app.deploy(version("1"), config_map("precious"))

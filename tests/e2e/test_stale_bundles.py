@@ -1,18 +1,21 @@
 """What the controller's watch shows of a Bundle may be out of date, and that harms nothing."""
 
 import json
+import threading
 
 import pytest
 
 from api.v1alpha1 import names
-from hack.proxy import Intercept, Silence, Stale
+from hack.proxy import Answer, Intercept, Silence, Stale
 from hack.sandbox import wait_for
+from tests.e2e.app import SHARD
 from tests.e2e.lifecycle import (
     NO_RETRIES,
     NO_TIMERS,
     data,
     from_values,
     history,
+    pending_plan,
     restart,
     set_values,
     shows,
@@ -175,3 +178,53 @@ def test_object_that_moves_to_a_bundle_not_yet_seen_is_handed_over(app, controll
     app.reconcile()
     heir.ready()
     assert app.uid("ConfigMap", "moving") == uid
+
+
+def test_heir_whose_pass_was_superseded_is_still_asked(app, controller, proxy):
+    heir, answers, goes_on = app.sibling("heir"), [Answer(404), Answer(409)], threading.Event()
+
+    def give_heir(*objects):
+        values = heir.instance(version("1", "own"), *objects)["values"]
+        heir.create(config_map("heir-values", {"values.yaml": json.dumps(values)}))
+
+    def supersede_and_hold(request):
+        if "/bundles/heir" not in request.path or not (request.is_write or len(answers) == 1):
+            return None
+        return answers.pop() if answers else Intercept(before=lambda: goes_on.wait(30))
+
+    set_values(app, version("1"), config_map("moving"))
+    app.deploy(instances=from_values(app), **NO_TIMERS)
+    give_heir()
+    source = [{"kind": "ConfigMap", "name": "heir-values"}]
+    heir.deploy(instances=[heir.instance() | {"values": {}, "valuesFrom": source}], **NO_TIMERS)
+    uid = app.uid("ConfigMap", "moving")
+    with proxy.rule(supersede_and_hold):
+        give_heir(config_map("moving"))
+        wait_for(lambda: not answers, "the pass to be superseded")
+        set_values(app, version("2"))
+        app.wait(lambda _: not any("moving" in entry for entry in app.inventory()), "the prune")
+        goes_on.set()
+    assert app.uid("ConfigMap", "moving") == uid
+
+
+def test_bundle_that_has_moved_to_another_shard_is_left_to_it(app, controller, proxy):
+    set_values(app, version("1"))
+    app.deploy(instances=from_values(app), **NO_TIMERS)
+    proxy.silence_watches(is_of_bundles)
+    app.patch({"metadata": {"labels": {SHARD: "another"}}})
+    proxy.requests.clear()
+    set_values(app, version("2"))
+    wait_for(lambda: reads(proxy), "a look at the Bundle")
+    wait_for(lambda: not controller.metric("controller_runtime_active_workers"), "the pass to end")
+    assert data(app) == {"v": "1"} and len(history(app)) == 1
+
+
+def test_removal_is_not_planned_without_knowing_the_heirs(app, controller, proxy, fleet, remote):
+    kept, leaving = fleet.entry("kept", remote), fleet.entry("leaving", remote)
+    fleet.deploy(kept, leaving)
+    silence = Intercept(before=lambda: proxy.silence_watches(is_of_bundles))
+    with proxy.rule(lambda r: silence if r.path.endswith("/bundles/app/status") else None):
+        fleet.apply(kept, approval="Manual")
+        pending_plan(app)
+    kept.use(remote.kubeconfig.read_text() + "\n")
+    app.fails("PruneFailed", "the watch on Bundles is behind")
