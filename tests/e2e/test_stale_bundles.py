@@ -220,11 +220,11 @@ def test_bundle_that_has_moved_to_another_shard_is_left_to_it(app, controller, p
 
 
 def test_removal_is_not_planned_without_knowing_the_heirs(app, controller, proxy, fleet, remote):
-    kept, leaving = fleet.entry("kept", remote), fleet.entry("leaving", remote)
+    kept, leaving = fleet.entry("kept", app.sandbox), fleet.entry("leaving", remote)
     fleet.deploy(kept, leaving)
     silence = Intercept(before=lambda: proxy.silence_watches(is_of_bundles))
     with proxy.rule(lambda r: silence if r.path.endswith("/bundles/app/status") else None):
         fleet.apply(kept, approval="Manual")
         pending_plan(app)
-    kept.use(remote.kubeconfig.read_text() + "\n")
+    leaving.use(remote.kubeconfig.read_text() + "\n")
     app.fails("PruneFailed", "the watch on Bundles is behind")
