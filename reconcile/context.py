@@ -87,8 +87,11 @@ class PassContext(Protocol):
 
     async def write_status(self, status: BundleStatus) -> None: ...
 
-    def require_same_settings(self) -> None:
-        """Raises Superseded if the answer to a write has shown a suspension or other settings."""
+    async def write_progress(self, status: BundleStatus) -> None:
+        """Raises Superseded instead, if the Bundle turns out to be suspended or steered anew.
+
+        Status would say that a plan has passed gates which it has never met.
+        """
 
     def notify(self, notice: Notice) -> None: ...
 

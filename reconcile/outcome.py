@@ -71,5 +71,6 @@ class Outcome:
     warnings: tuple[str, ...] = ()
     # Whether the rollout went on without clusters, which are tried again whatever the verdict.
     has_stragglers: bool = False
+    has_unreachable: bool = False
     # How promotion.publish stands. It has a condition of its own, and no say in Ready.
     publication: Verdict | None = None

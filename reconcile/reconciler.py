@@ -40,7 +40,7 @@ async def run_pass(bundle: Bundle, context: PassContext) -> Summary | None:
         bundle = bundle.with_selected(list(selection.clusters.values()))
     else:
         bundle = as_last_selected(bundle)
-    checkpoint = Checkpoint(bundle, store, context.write_status, context.require_same_settings)
+    checkpoint = Checkpoint(bundle, store, context.write_status, context.write_progress)
     try:
         return await _run(bundle, context, checkpoint, selection)
     finally:

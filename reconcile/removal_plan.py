@@ -42,6 +42,13 @@ class RunDeleteHooks:
 
 
 @dataclass(frozen=True, slots=True)
+class NoteUninstalled:
+    """Its objects are gone. Should it return before it is forgotten, its install hooks run."""
+
+    key: InstanceKey
+
+
+@dataclass(frozen=True, slots=True)
 class DeleteRecord:
     """Delete Timoni's instance record."""
 
@@ -62,7 +69,15 @@ class StopForLostHooks:
     error: StateError
 
 
-RemovalStep = HandOver | Delete | RunDeleteHooks | DeleteRecord | ForgetInstance | StopForLostHooks
+RemovalStep = (
+    HandOver
+    | Delete
+    | RunDeleteHooks
+    | NoteUninstalled
+    | DeleteRecord
+    | ForgetInstance
+    | StopForLostHooks
+)
 
 
 def prune_steps(
@@ -83,7 +98,7 @@ def prune_steps(
     stages = [*_custom_first(state, hooked, groups), *(s for each in groups.values() for s in each)]
     steps = _hooks(hooked, HookEvent.PRE_DELETE)
     steps += _deletes(*([ref for ref in refs if ref in first] for refs in (*stages, stale)))
-    steps += _hooks(hooked, HookEvent.POST_DELETE)
+    steps += _after_deletion(hooked)
     steps += _deletes(last)
     for key in keys:
         steps += [DeleteRecord(key), ForgetInstance(key)]
@@ -106,7 +121,7 @@ def uninstall_steps(
     steps += _deletes(*_custom_first(state, hooked, stages))
     for key in keys:
         steps += _deletes(*stages.get(key, ()))
-        steps += _hooks([i for i in hooked if i.key == key], HookEvent.POST_DELETE)
+        steps += _after_deletion([i for i in hooked if i.key == key])
         steps.append(DeleteRecord(key))
     steps += _deletes(list(dict.fromkeys([*inventory, *_hook_refs(hooked)])))
     return tuple(steps)
@@ -231,6 +246,11 @@ def _hook_refs(hooked: Iterable[InstanceRevision]) -> list[Ref]:
 
 def _hooks(hooked: Iterable[InstanceRevision], event: HookEvent) -> list[RemovalStep]:
     return [RunDeleteHooks(instance, event) for instance in hooked if instance.hook_objects(event)]
+
+
+def _after_deletion(hooked: Sequence[InstanceRevision]) -> list[RemovalStep]:
+    noted = [NoteUninstalled(instance.key) for instance in hooked]
+    return [*noted, *_hooks(hooked, HookEvent.POST_DELETE)]
 
 
 def _deletes(*groups: Sequence[Ref]) -> list[RemovalStep]:

@@ -73,6 +73,7 @@ def summarize(bundle: Bundle, status: BundleStatus, outcome: Outcome, now: datet
     # A fleet whose selectors match no cluster has applied nothing.
     if verdict.reason is Reason.SUCCEEDED and (status.clusters or not bundle.spec.is_fleet):
         fields["last_applied_revision"] = outcome.revision
+    if verdict.reason is Reason.SUCCEEDED:
         fields["source_revisions"] = dict(outcome.source_revisions) or None
     status = status.model_copy(update=fields)
     due_in = (verdict.until - now).total_seconds() if verdict.until else grace

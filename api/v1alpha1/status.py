@@ -110,6 +110,10 @@ class InstanceStatus(StatusModel):
     """Hooks that have succeeded in hookRun, or during deletion."""
     hook_runs: int | None = None
     """How many of its rollouts have run hooks. It tells a hook's Job from an earlier one."""
+    last_rendered_in: str | None = None
+    """For an instance that has left, the id of the revision that holds its delete hooks."""
+    uninstalled: bool | None = None
+    """Whether its objects were deleted, so that it is installed anew if it returns."""
 
     @model_validator(mode="before")
     @classmethod

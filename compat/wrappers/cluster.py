@@ -123,7 +123,6 @@ _GAINED: dict[str, object] = {
     "heirs": _no_heirs,
     "wake": lambda sibling: None,
     "expect_leftovers": lambda: None,
-    "require_same_settings": lambda: None,
 }
 
 
@@ -138,6 +137,9 @@ class _HostAsContext:
 
     async def connect(self, cluster: str, kube_config: KubeConfig | None) -> ClusterContext:
         return await self._host.site(cluster, kube_config)
+
+    async def write_progress(self, status: BundleStatus) -> None:
+        await self._host.write_status(status)
 
 
 def as_context(host: Host) -> PassContext:

@@ -1405,6 +1405,12 @@ spec:
                     hookRuns:
                       type: integer
                       description: How many of its rollouts have run hooks. It tells a hook's Job from an earlier one.
+                    lastRenderedIn:
+                      type: string
+                      description: For an instance that has left, the id of the revision that holds its delete hooks.
+                    uninstalled:
+                      type: boolean
+                      description: Whether its objects were deleted, so that it is installed anew if it returns.
                   required:
                   - name
                   - namespace
@@ -1904,6 +1910,12 @@ spec:
                           hookRuns:
                             type: integer
                             description: How many of its rollouts have run hooks. It tells a hook's Job from an earlier one.
+                          lastRenderedIn:
+                            type: string
+                            description: For an instance that has left, the id of the revision that holds its delete hooks.
+                          uninstalled:
+                            type: boolean
+                            description: Whether its objects were deleted, so that it is installed anew if it returns.
                         required:
                         - name
                         - namespace

@@ -178,9 +178,8 @@ class ControllerPassContext:
     async def write_status(self, status: BundleStatus) -> None:
         await self._writer.status(status)
 
-    def require_same_settings(self) -> None:
-        if not BundleIntent.of(self._writer.live).steers_like(self._writer.intent):
-            raise Superseded
+    async def write_progress(self, status: BundleStatus) -> None:
+        await self._writer.status(status, unless_steered=True)
 
     def notify(self, notice: Notice) -> None:
         self._env.notify({"metadata": self._bundle.metadata.dump()}, notice)

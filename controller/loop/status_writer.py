@@ -51,14 +51,20 @@ class BundleWriter:
         if self._adding:
             await asyncio.shield(self._adding)
 
-    async def status(self, status: BundleStatus) -> None:
+    async def status(self, status: BundleStatus, *, unless_steered: bool = False) -> None:
         """Raises Superseded if the status is no longer the one that the pass began with."""
         await self.finalizer_added()
-        patch = [{"op": "add", "path": "/status", "value": status.dump()}]
+        value = status.dump()
+
+        def patch(live: Object) -> list[Object]:
+            if unless_steered and not BundleIntent.of(live).steers_like(self.intent):
+                raise Superseded
+            return [{"op": "add", "path": "/status", "value": value}]
+
         with bookkeeping("writing status"):
             try:
                 async with self._writing_status:
-                    await uninterrupted(self._patch(lambda _: patch, "status"))
+                    await uninterrupted(self._patch(patch, "status"))
                     self._has_written_status = True
             except ApiError as exc:
                 if not any(text in exc.message for text in _TOO_LARGE):

@@ -120,7 +120,7 @@ class _Publisher:
         if outcome.verdict.standing is not Standing.READY:
             # A source that fails for a moment, or a plan at a gate, says nothing about health.
             has_failed = outcome.verdict.standing is Standing.FAILED and outcome.revision
-            if outcome.healthy is False or has_failed:
+            if outcome.healthy is False or has_failed or outcome.has_unreachable:
                 self._start_over()
             self._note(pending=None)
             with suppress(ReconcileError, FetchError):

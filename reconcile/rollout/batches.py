@@ -55,6 +55,8 @@ class ClusterView:
     # The same, but true also for new inputs that render the same.
     is_new: bool = False
     has_worked: bool = False
+    # Its revision has failed, and the verdict waits for the way back.
+    is_rolling_back: bool = False
     # The group that was having its turn when the verdict was reached.
     judged_for: str = ""
     ready_since: datetime | None = None
@@ -90,7 +92,7 @@ class Judge:
 
 @dataclass(frozen=True, slots=True)
 class JudgeAgain:
-    """Earlier groups may have fallen ill while their last clusters were waited for."""
+    """Clusters may have fallen ill while later ones were waited for."""
 
     names: tuple[str, ...]
     group: str
@@ -119,6 +121,8 @@ Batch = Prepare | Judge | JudgeAgain | Halt | Review | Deliver
 
 
 _NO_SETTINGS = Rollout()
+# Stands for a group, and can be no group's name.
+AT_THE_END = "(the end)"
 
 
 def next_batch(
@@ -141,7 +145,7 @@ def next_batch(
         lasts = soak if own.soak is None else timedelta(seconds=parse_duration(own.soak))
         halt = halt or _behind_unhealthy(causes) or _soaking(members, lasts, now)
         earlier += members
-    return None
+    return _last_look(clusters)
 
 
 def stragglers(clusters: Sequence[ClusterView], rollout: Rollout) -> set[str]:
@@ -174,7 +178,8 @@ def _in_group(
         return Prepare(_names(unseen))
     if ended := at(Position.ENDED):
         return Judge(_names(ended))
-    halt = halt or _behind_unhealthy(m for m in members if m.verdict and m.stop is None)
+    decided = (m for m in members if (m.verdict or m.is_rolling_back) and m.stop is None)
+    halt = halt or _behind_unhealthy(decided)
     new = [member for member in at(Position.PLANNED, Position.CLEARED) if member.is_new]
     if new and not halt and any(cluster.has_worked for cluster in earlier):
         group = members[0].group
@@ -191,6 +196,15 @@ def _in_group(
     ]
     waiting = [member for member in begun or members if member.position is Position.CLEARED]
     return Deliver(_names(waiting[: max_parallel - len(at(Position.WORKING))]))
+
+
+def _last_look(clusters: Sequence[ClusterView]) -> JudgeAgain | None:
+    """Promotion, dependents and removals go by a Ready fleet, so no verdict in it may be old."""
+    if len(clusters) < 2 or not all(cluster.is_healthy for cluster in clusters):
+        return None
+    outdated = [cluster for cluster in clusters if cluster.judged_for != AT_THE_END]
+    has_waited = any(cluster.has_worked for cluster in clusters)
+    return JudgeAgain(_names(outdated), AT_THE_END) if outdated and has_waited else None
 
 
 def _behind_unhealthy(members: Iterable[ClusterView]) -> Verdict | None:

@@ -121,6 +121,7 @@ class ClusterRollout:
                 await self.prepare(bad_spec)
                 return
             self._take(work)
+            self._drop_outlived_approval(reached)
         if self.bundle.spec.depends_on and not bad_spec:
             await self._await_dependencies()
 
@@ -247,6 +248,12 @@ class ClusterRollout:
             is_new=content or inputs,
         )
 
+    def _drop_outlived_approval(self, reached: Reached) -> None:
+        """A revision that was approved and then taken back has another id when it returns."""
+        clearance, wanted = reached.at.state.clearance, self.work and self.work.plan.revision.id
+        if self.inputs and clearance and not clearance.started and clearance.id != wanted:
+            reached.at.progress.revoke_approval()
+
     async def _await_dependencies(self) -> None:
         failure, state = self.view.verdict, self.checkpoint.state(self.name)
         revisions = self.inputs.source_revisions if self.inputs else {}
@@ -263,7 +270,8 @@ class ClusterRollout:
             applies = moved and self.inputs is not None and not state.hold
         if applies:
             with suppress(ReconcileError) if failure else self._failing(Stop.UNABLE):
-                if waiting := await depends_on.unmet(self.bundle, self.context, revisions):
+                joining = None if state.history else self.kube_config
+                if waiting := await depends_on.unmet(self.bundle, self.context, revisions, joining):
                     self.stop(replace(waiting, message=self.mask(waiting.message)), Stop.UNABLE)
 
     async def _require_apart_from_twins(
@@ -297,7 +305,8 @@ class ClusterRollout:
             exempt = work.plan.rollback or is_applied(at.state, work.entry.id)
             if exempt or not (hold and self.bundle.spec.rollback.on_failure):
                 raise
-            if not await holding.way_back_keeps_holds(at, hold.id):
+            self.view = replace(self.view, is_rolling_back=True)
+            if not await holding.way_back_keeps_holds(at, hold):
                 raise
             text, origin = (
                 on_cluster(self.name, message),

@@ -101,10 +101,6 @@ async def _carry_out(
             # New inputs rendered the same. They are recorded only after the instance records are
             # written, so that a failure of those is tried again.
             progress.begin(work.entry, plan.revision, ())
-        if plan.stale:
-            # Drift repair reads the revision from status. Write status before pruning, or a
-            # repair could put back an object that was just pruned.
-            await commit_before_write(cluster, progress)
         progress.finish(plan.revision, summary(), timestamp_now())
     except ReconcileError as exc:
         progress.fail(cluster.mask(exc.message), timestamp_now())
@@ -113,6 +109,10 @@ async def _carry_out(
         rules = at.bundle.spec.drift.ignore
         kept = rules if plan.new_content else [r for r in at.state.ignored or () if r in rules]
         progress.applied_under(kept)
+    if plan.stale:
+        # Drift repair and rollbacks go by status. Write it before pruning, or either could bring
+        # back the revision whose objects were just pruned.
+        await commit_before_write(cluster, progress)
     if plan.stale and (in_use := await _used_by_skipped(at, plan)):
         plan = sparing(plan, at.state, in_use)
     if plan.removal:

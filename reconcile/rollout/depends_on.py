@@ -3,9 +3,12 @@
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 
-from api.v1alpha1 import Bundle, Dependency, names
+from pydantic import ValidationError
+
+from api.v1alpha1 import Bundle, Dependency, KubeConfig, names
 from api.v1alpha1.names import Reason
 from reconcile.bundle_refs import bundle_ref
+from reconcile.cluster.selection import select_one
 from reconcile.conditions import is_stale
 from reconcile.context import PassContext
 from reconcile.errors import TerminalError, error_context, own_words
@@ -76,9 +79,15 @@ async def _path(reader: Reader, first: list[Ref], goal: Ref, confined: bool) -> 
 
 
 async def unmet(
-    bundle: Bundle, context: PassContext, revisions: Mapping[Ref, str]
+    bundle: Bundle,
+    context: PassContext,
+    revisions: Mapping[Ref, str],
+    joining: KubeConfig | None = None,
 ) -> Verdict | None:
-    """The wait for dependencies that are not ready. `revisions` are of the sources to apply."""
+    """The wait for dependencies that are not ready. `revisions` are of the sources to apply.
+
+    `joining` leads to a cluster on which the Bundle has nothing yet.
+    """
     problems = []
     for dependency in bundle.spec.depends_on:
         ref, reader = await _locate(bundle, context, dependency)
@@ -91,6 +100,9 @@ async def unmet(
                 problem = "" if ready else "does not satisfy readyExpr"
             else:
                 problem = _not_ready(found) or _behind(found, revisions)
+                is_sibling = (ref.group_kind, ref.namespace) == (_BUNDLE, bundle.namespace)
+                if joining and is_sibling and not problem:
+                    problem = await _yet_to_reach(found, joining, reader)
         if problem:
             problems.append(f"dependency {ref} {problem}")
     if not problems:
@@ -154,6 +166,22 @@ def _behind(obj: Object, revisions: Mapping[Ref, str]) -> str:
         if not _has_applied(obj, source, revision):
             return f"has not applied revision {revision} of {source} yet"
     return ""
+
+
+async def _yet_to_reach(dependency: Object, joining: KubeConfig, reader: Reader) -> str:
+    """One label wakes both Bundles, and the dependency is Ready until its pass has begun."""
+    if not dependency["spec"].get("clusterSelectors"):
+        return ""
+    try:
+        other = Bundle.model_validate(dependency)
+    except ValidationError:
+        return "is not valid"
+    if any(listed.kube_config == joining for listed in other.spec.clusters or ()):
+        return ""
+    cluster = await select_one(other, reader, joining)
+    if cluster is None or any(c.name == cluster.name for c in other.status.every_cluster()):
+        return ""
+    return f"has not reached cluster {cluster.name} yet"
 
 
 def _has_applied(obj: Object, source: Ref, revision: str) -> bool:

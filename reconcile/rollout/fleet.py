@@ -282,6 +282,7 @@ class FleetRollout:
             ),
             warnings=tuple(dict.fromkeys(warnings)),
             has_stragglers=bool(self._stragglers()),
+            has_unreachable=any(cluster.view.unreachable for cluster in clusters),
         )
 
 

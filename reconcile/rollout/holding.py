@@ -39,12 +39,15 @@ async def heed_annotations(at: Attachment, inputs: Inputs | None) -> bool:
     return is_new
 
 
-async def way_back_keeps_holds(at: Attachment, revision_id: str) -> bool:
+async def way_back_keeps_holds(at: Attachment, hold: Hold) -> bool:
     """A rollback that never completed leaves the rejected revision as the last applied one."""
     if not (held := _held(at)):
         return True
-    revision = await at.stored(revision_id)
-    return revision is not None and rollback.has_all_held(revision, held)
+    revision = await at.stored(hold.id)
+    if revision is None or not rollback.has_all_held(revision, held):
+        return False
+    # With no instance to blame, the new hold would be on the whole Bundle, and replace these.
+    return bool(await _changed_instances(at, hold))
 
 
 async def hold_after_failure(

@@ -40,7 +40,7 @@ class Retirement:
                 progress = await checkpoint.progress(name)
             except StateError:
                 continue  # Its inventory is lost, so nothing can be deleted. `leave` says so.
-            if progress.state.history and not self._is_cleared(name, progress):
+            if progress.state.history and not self._has_started(name, progress):
                 doomed[name] = progress
         waiting = None
         for lot in self._lots(doomed):
@@ -49,7 +49,14 @@ class Retirement:
         if not names:
             return waiting
         await pinned.confirm_fleet()
-        failures = await each(names, lambda n: uninstall.leave(bundle, self.context, checkpoint, n))
+
+        async def leave(name: str) -> Verdict | None:
+            # The window may have closed while the clusters before this one were removed.
+            now = datetime.now(UTC)
+            closed = gates.awaiting_window(self._governing(name), now) if name in doomed else None
+            return closed or await uninstall.leave(bundle, self.context, checkpoint, name)
+
+        failures = await each(names, leave)
         return waiting or next(filter(None, failures), None)
 
     def _lots(self, doomed: dict[str, Progress]) -> list[dict[str, Progress]]:
@@ -76,7 +83,7 @@ class Retirement:
         message = f"no selector matches {which}, whose workloads stay for now: {waiting.message}"
         return replace(waiting, message=own_words(message))
 
-    def _is_cleared(self, name: str, progress: Progress) -> bool:
+    def _has_started(self, name: str, progress: Progress) -> bool:
         if not progress.state.removing:
             return False
         bundle = self._governing(name)
@@ -85,9 +92,12 @@ class Retirement:
         return bool(clearance and clearance.started and not gates.asks(bundle, clearance))
 
     async def _pass_gates(self, doomed: dict[str, Progress], revision: str) -> Verdict | None:
+        """A removal starts once its cluster answers. Until then it needs an open window still."""
         bundle, previews = self._governing(next(iter(doomed))), dict[str, Preview]()
-        manual = bundle.spec.approval != "Automatic"
-        if gates.is_gated(bundle):
+        states = [progress.state for progress in doomed.values()]
+        is_cleared = all(s.removing and not gates.asks(bundle, s.clearance) for s in states)
+        manual = bundle.spec.approval != "Automatic" and not is_cleared
+        if manual or gates.awaiting_window(bundle, datetime.now(UTC)):
             found = await each(list(doomed), lambda name: self._preview(name, doomed[name]))
             previews = dict(zip(doomed, found, strict=True))
             status = self.checkpoint.identities()
@@ -96,12 +106,12 @@ class Retirement:
             if waiting := waiting or gates.awaiting_window(bundle, datetime.now(UTC)):
                 self.held_plan = await with_changes(plan, previews, bundle, self.checkpoint)
                 return self._explain(doomed, waiting)
+        if is_cleared:
+            return None
         for name, progress in doomed.items():
             terms = approval.terms(bundle, self._identity(name), removal=True)
             tokens = previews[name].tokens if manual else None
-            progress.start_removal(
-                Clearance(terms=terms, started=True, approved=manual or None, destroys=tokens)
-            )
+            progress.start_removal(Clearance(terms=terms, approved=manual or None, destroys=tokens))
         self.checkpoint.count_rollout()
         return None
 

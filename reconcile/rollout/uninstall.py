@@ -87,6 +87,8 @@ async def plan(at: Attachment) -> Plan:
 
 async def _uninstall(at: Attachment) -> None:
     cluster, progress, bundle = at.cluster, at.progress, at.bundle
+    if at.state.removing and (clearance := at.state.clearance):
+        progress.record_clearance(clearance.model_copy(update={"started": True}))
     progress.moved_on()
     if delivery.has_failed(bundle):
         progress.repeat_failure()

@@ -37,19 +37,18 @@ def state_of(status: BundleStatus, cluster: str) -> TargetStatus | None:
     return next((entry for entry in status.clusters or () if entry.name == cluster), None)
 
 
+Write = Callable[[BundleStatus], Awaitable[None]]
+
+
 class Checkpoint:
     def __init__(
-        self,
-        bundle: Bundle,
-        store: StateStore,
-        write: Callable[[BundleStatus], Awaitable[None]],
-        after_commit: Callable[[], None] = lambda: None,
+        self, bundle: Bundle, store: StateStore, write: Write, write_progress: Write | None = None
     ) -> None:
-        """The Bundle's status must be whole. `after_commit` raises if the work must not go on."""
+        """The Bundle's status must be whole. Commits use `write_progress`, if there is one."""
         self.store = store
         self._bundle = bundle
         self._write = write
-        self._after_commit = after_commit
+        self._write_progress = write_progress or write
         self._written = bundle.status
         self._published = as_published(bundle.status)
         self._named = digests_in(bundle.status)
@@ -134,13 +133,24 @@ class Checkpoint:
             del self._progress[cluster], self.clusters[cluster]
 
     async def commit(self) -> None:
-        await self._make_durable()
-        self._after_commit()
+        """The commits that queue up during a write share the next one."""
+        self._asked = ticket = self._asked + 1
+        async with self._lock:
+            if ticket <= self._durable:
+                return
+            covered = self._asked
+            status = await self.current()
+            if busy := [(name, x) for name, x in self._progress.items() if x.activity]:
+                (name, first), generation = busy[0], self._bundle.metadata.generation
+                message, now = on_cluster(name, first.activity), datetime.now(UTC)
+                status = in_progress(status, generation, message, now, first.activity_reason)
+            await self.write(status, at_rest=False)
+            self._durable = covered
 
     async def write(self, status: BundleStatus, *, at_rest: bool = True) -> None:
         status = await summarized(self.store, status, self._written, at_rest=at_rest)
         if (published := as_published(status)) != self._published:
-            await self._write(published)
+            await (self._write if at_rest else self._write_progress)(published)
         self._written, self._published = status, published
 
     async def current(self) -> BundleStatus:
@@ -172,21 +182,6 @@ class Checkpoint:
         """Delete the state that status no longer names."""
         keep = digests_in(self._written)
         await self.store.drop(sorted((self._named | self.store.saved) - keep))
-
-    async def _make_durable(self) -> None:
-        """The commits that queue up during a write share the next one."""
-        self._asked = ticket = self._asked + 1
-        async with self._lock:
-            if ticket <= self._durable:
-                return
-            covered = self._asked
-            status = await self.current()
-            if busy := [(name, x) for name, x in self._progress.items() if x.activity]:
-                (name, first), generation = busy[0], self._bundle.metadata.generation
-                message, now = on_cluster(name, first.activity), datetime.now(UTC)
-                status = in_progress(status, generation, message, now, first.activity_reason)
-            await self.write(status, at_rest=False)
-            self._durable = covered
 
     def _report(self, cluster: str, reason: Reason, message: str, ready_since: str | None) -> None:
         self._describe(

@@ -4,7 +4,7 @@ Each method of `Progress` is one transition, named after what happened. None of 
 process until `commit` has returned.
 """
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from api.v1alpha1 import (
@@ -71,6 +71,8 @@ def delete_run_id(installed: str) -> str:
 
 def installed_digest(status: InstanceStatus) -> str | None:
     """What a hook run starts from. Adopted content has no digest, and goes under one name."""
+    if status.uninstalled:
+        return None
     return "adopted" if status.adopted else status.applied
 
 
@@ -251,15 +253,15 @@ class Progress:
             kept = ("result", "summary", "message", "started_at", "finished_at")
             new = new.model_copy(update={name: getattr(newest, name) for name in kept})
         older = [_superseded(e) for e in self.state.history or () if e.id != new.id]
-        # The applied revision is the way back, however many attempts have failed since.
-        applied = [e for e in older[HISTORY_LENGTH - 1 :] if e.id == self.state.last_applied_id]
         known = instances(self.state)
         for key in adopted:
             known[key] = InstanceStatus(namespace=key[0], name=key[1], adopted=True)
         current = [_started(i, known.pop(i.key, None), resumed) for i in revision.instances]
-        leaving = [status.model_copy(update={"stages": []}) for status in known.values()]
+        leaving = [_leaving(status, newest) for status in known.values()]
+        # However many revisions follow, the way back and the delete hooks to come must stay.
+        needed = {self.state.last_applied_id, *(status.last_rendered_in for status in leaving)}
         self._set(
-            history=[new, *older[: HISTORY_LENGTH - 1 - len(applied)], *applied],
+            history=[new, *_newest(older, HISTORY_LENGTH - 1, needed)],
             instances=current + leaving,
             last_attempted_revision=new.revision,
             approved=new.id if self.state.approved == new.id else None,
@@ -349,6 +351,12 @@ class Progress:
         status = instances(self.state)[key]
         return (status.hooks_done or []) if status.hook_run == run else []
 
+    def hooks_due(self, key: InstanceKey, run: str) -> None:
+        """A run that another has cut short is over, and must not find its Jobs if it returns."""
+        if (status := instances(self.state)[key]).hook_run not in (None, run):
+            count = (status.hook_runs or 0) + 1
+            self._instance(key, hook_run=run, hooks_done=None, hook_runs=count)
+
     def hook_started(self, key: InstanceKey, run: str) -> None:
         self._instance(key, hook_run=run, hooks_done=self.hooks_done(key, run) or None)
 
@@ -363,8 +371,16 @@ class Progress:
         if (status := instances(self.state)[instance.key]).hook_run:
             self._instance(instance.key, hook_runs=(status.hook_runs or 0) + 1)
         self._instance(
-            instance.key, applied=instance.digest, adopted=None, hook_run=None, hooks_done=None
+            instance.key,
+            applied=instance.digest,
+            adopted=None,
+            hook_run=None,
+            hooks_done=None,
+            uninstalled=None,
         )
+
+    def instance_uninstalled(self, key: InstanceKey) -> None:
+        self._instance(key, uninstalled=True)
 
     def instance_removed(self, key: InstanceKey) -> None:
         rest = [status for other, status in instances(self.state).items() if other != key]
@@ -397,6 +413,21 @@ def _superseded(old: HistoryEntry) -> HistoryEntry:
     return old.model_copy(update={"result": Result.SUPERSEDED}) if unfinished else old
 
 
+def _newest(
+    entries: Sequence[HistoryEntry], count: int, needed: Collection[str | None]
+) -> list[HistoryEntry]:
+    """Those that are needed, and the newest of the others up to `count` in all."""
+    others = [entry for entry in entries if entry.id not in needed]
+    room = max(0, count - (len(entries) - len(others)))
+    return [entry for entry in entries if entry.id in needed or entry in others[:room]]
+
+
+def _leaving(status: InstanceStatus, newest: HistoryEntry | None) -> InstanceStatus:
+    if status.stages and status.applied and newest and newest.delete_hooks:
+        status = status.model_copy(update={"last_rendered_in": newest.id})
+    return status.model_copy(update={"stages": []})
+
+
 def _started(
     instance: InstanceRevision, before: InstanceStatus | None, resumed: bool
 ) -> InstanceStatus:
@@ -408,6 +439,7 @@ def _started(
             "module": ModuleStatus(
                 repository=module.repository or None, version=module.version, digest=module.digest
             ),
+            "last_rendered_in": None,
             "depends_on": list(instance.depends_on) or None,
             "stages": status.stages if resumed and status.stages else pending,
         }

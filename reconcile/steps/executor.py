@@ -80,7 +80,8 @@ class Executor:
         for item in plan.instances:
             for step in item.steps:
                 if isinstance(step, steps.Wait):
-                    await self._step_in_context(plan, item.instance, step)
+                    with error_context(where := _where(item.instance, step)):
+                        await self._wait(item.instance, step.stage, where, again=True)
 
     async def remove(self, plan: Plan) -> None:
         """Run the steps that delete. The caller has made sure that the plan is still wanted."""
@@ -109,6 +110,8 @@ class Executor:
                     await deleter.remove(refs)
                 case removal_plan.RunDeleteHooks(instance, event):
                     await self._delete_hooks(instance, event)
+                case removal_plan.NoteUninstalled(key):
+                    progress.instance_uninstalled(key)
                 case removal_plan.DeleteRecord(key):
                     await timoni_record.delete_record(cluster, key)
                 case removal_plan.ForgetInstance(key):
@@ -169,18 +172,10 @@ class Executor:
 
     async def _instance(self, plan: Plan, item: InstancePlan) -> None:
         for step in item.steps:
-            await self._step_in_context(plan, item.instance, step)
+            with error_context(where := _where(item.instance, step)):
+                await self._step(plan, item.instance, step, where)
         if plan.new_content:
             self.progress.instance_completed(item.instance)
-
-    async def _step_in_context(self, plan: Plan, instance: InstanceRevision, step: Step) -> None:
-        where = f"instance {instance.name}"
-        if isinstance(step, steps.RunHooks):
-            where += f", {step.event} hook"
-        elif isinstance(step, steps.Apply | steps.Wait | steps.ReleaseJobs):
-            where += f", stage {step.stage.name}"
-        with error_context(where):
-            await self._step(plan, instance, step, where)
 
     async def _step(self, plan: Plan, instance: InstanceRevision, step: Step, where: str) -> None:
         cluster, progress = self.cluster, self.progress
@@ -248,7 +243,9 @@ class Executor:
             raise
         progress.stage(instance.key, stage.name, Phase.APPLIED)
 
-    async def _wait(self, instance: InstanceRevision, stage: Stage, where: str) -> None:
+    async def _wait(
+        self, instance: InstanceRevision, stage: Stage, where: str, again: bool = False
+    ) -> None:
         cluster, progress = self.cluster, self.progress
 
         async def report(what: str) -> None:
@@ -262,12 +259,23 @@ class Executor:
         newest = head(progress.state)
         since = datetime.fromisoformat(newest.started_at) if newest else None
         try:
-            await waiting.ready(cluster, refs, instance.health_checks, report, since, applied)
+            await waiting.ready(
+                cluster, refs, instance.health_checks, report, since, applied, again
+            )
         except ReconcileError as exc:
             if exc.reason is Reason.HEALTH_CHECK_FAILED:
                 progress.stage(instance.key, stage.name, Phase.UNHEALTHY, cluster.mask(exc.message))
             raise
         progress.stage(instance.key, stage.name, Phase.READY)
+
+
+def _where(instance: InstanceRevision, step: Step) -> str:
+    where = f"instance {instance.name}"
+    if isinstance(step, steps.RunHooks):
+        return f"{where}, {step.event} hook"
+    if isinstance(step, steps.Apply | steps.Wait | steps.ReleaseJobs):
+        return f"{where}, stage {step.stage.name}"
+    return where
 
 
 def _as_one(errors: list[Exception]) -> Exception:

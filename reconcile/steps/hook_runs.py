@@ -41,6 +41,7 @@ def is_scaffolding(live: Object) -> bool:
 async def run_hooks(applier: Applier, key: InstanceKey, step: RunHooks) -> None:
     cluster, progress = applier.cluster, applier.progress
     runners, helpers = split_hook_objects(step.objects)
+    progress.hooks_due(key, step.run)
     # The same upgrade can come again after a rollback, and must not find its Jobs done already.
     earlier = instances(progress.state)[key].hook_runs
     mark = digest_of([cluster.bundle.metadata.uid, step.run, step.event, *filter(None, [earlier])])

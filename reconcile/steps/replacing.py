@@ -85,6 +85,7 @@ async def _delete_as_judged(client: Client, judged: Object, propagation: str) ->
 async def replace(cluster: ClusterContext, live: Object, ruling: Ruling) -> None:
     """Delete an object that the gate has let through, and wait until it is gone."""
     ref = Ref.of(live)
+    cluster.observed.objects.pop(ref, None)
     if ruling.detaches_claims:
         with error_context(ref):
             await detach_claims(cluster, ref)

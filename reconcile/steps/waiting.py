@@ -104,11 +104,13 @@ async def ready(
     report: Report | None = None,
     since: datetime | None = None,
     applied: Mapping[Ref, Object] | None = None,
+    again: bool = False,
 ) -> None:
     """Wait for objects that were just applied. Raises RevisionError if one is not ready.
 
     A failure from before `since`, when the revision started, does not end the wait. An object of
-    `applied` is not ready while it has drifted from that.
+    `applied` is not ready while it has drifted from that. With `again`, time has passed since the
+    objects were applied, so those that no watch shows are read.
     """
 
     async def judge(ref: Ref, live: Object | None, deep: bool) -> Health:
@@ -126,7 +128,7 @@ async def ready(
             return await cluster.explained(live, health, since)
         return health
 
-    unsure = [ref for ref in refs if not _known_ready(cluster, ref)]
+    unsure = [ref for ref in refs if not _known_ready(cluster, ref, again)]
     under_way = {
         ref: checked
         for ref in unsure
@@ -140,9 +142,11 @@ async def ready(
         raise RevisionError(Reason.HEALTH_CHECK_FAILED, f"{verdict}: {describe(left)}")
 
 
-def _known_ready(cluster: ClusterContext, ref: Ref) -> bool:
+def _known_ready(cluster: ClusterContext, ref: Ref, needs_watch: bool) -> bool:
     checked, seen = cluster.observed.objects.get(ref), cluster.observer.peek(ref)
-    return bool(checked and checked.health.ready and not (seen and checked.outdated(seen)))
+    if checked is None or not checked.health.ready:
+        return False
+    return not (checked.outdated(seen) if seen else needs_watch)
 
 
 async def gone(

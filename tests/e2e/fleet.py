@@ -108,7 +108,7 @@ class Entry:
 
         return self.status(self.app.wait(check, f"{text!r} for cluster {self.name}"))
 
-    def report(self, version, available=1):
+    def report(self, version, available=1, progress="NewReplicaSetAvailable"):
         """Wait for the Deployment to be on that version, and write its status."""
         place = "apps/v1", "Deployment", self.app.namespace, self.name
 
@@ -119,9 +119,10 @@ class Entry:
         generation = wait_for(current, f"{version} on {self.name}", 60)["metadata"]["generation"]
         status = {"observedGeneration": generation, "replicas": 1, "updatedReplicas": 1}
         status |= {"readyReplicas": available, "availableReplicas": available}
+        goes_on = str(progress != "ProgressDeadlineExceeded")
         status["conditions"] = [
             {"type": "Available", "status": str(bool(available))},
-            {"type": "Progressing", "status": "True", "reason": "NewReplicaSetAvailable"},
+            {"type": "Progressing", "status": goes_on, "reason": progress},
         ]
         self.kube.patch(*place, {"status": status}, subresource="status")
 

@@ -3,6 +3,7 @@
 from math import nan
 
 from api.v1alpha1 import names
+from hack.proxy import Answer
 from hack.sandbox import free_port
 from ssa.objects import condition
 from tests.e2e.lifecycle import NO_TIMERS, data, is_repaired, version
@@ -154,3 +155,18 @@ def test_counts_and_approval_outlast_a_restart(own_app, start_controller, promet
     assert (after["startedAt"], after["passed"]) == (before["startedAt"], before["passed"] + 1)
     assert controller.metric("timoni_analysis_checks_total") == 1
     assert (app.uid("Job", "after"), app.live("ConfigMap", "old")) == (hook, None)
+
+
+def test_workload_that_turns_unready_fails_it_though_no_watch_shows_that(
+    own_app, start_controller, proxy, prometheus
+):
+    app = own_app
+    proxy.add_rule(lambda r: Answer(503) if r.path == "/apis/apps/v1/deployments" else None)
+    start_controller(kubeconfig=proxy.kubeconfig)
+    prometheus.set(0, app.namespace)
+    app.deploy(version("1"))
+    endless = checked(app, prometheus.url, iterations=1000)
+    app.apply(version("2"), deployment("web"), **endless, timeout="3s", drift={"mode": "Warn"})
+    analyzing(app)
+    app.remove("Deployment", "web")
+    app.fails("HealthCheckFailed", "Deployment")

@@ -211,6 +211,29 @@ def test_failure_never_goes_back_to_content_that_a_pin_rejected(app):
     assert state(app) == ("1", "2")
 
 
+def test_failure_that_no_instance_is_to_blame_for_ends_no_pin(app):
+    def apply(web, db, depends_on=(), **spec):
+        instances = [
+            app.instance(version(web, "web"), name="web"),
+            app.instance(version(db, "db"), deployment("db", hold=True), name="db"),
+        ]
+        instances[1]["dependsOn"] = list(depends_on)
+        app.apply(instances=instances, **ON_FAILURE | {"wait": False} | spec)
+
+    apply("1", "1")
+    first = app.ready()["status"]["history"][0]["id"]
+    apply("2", "1")
+    app.ready()
+    app.annotate(names.ROLLBACK_TO, f"web={first}:pinned")
+    app.wait(lambda b: b["status"].get("hold", {}).get("following"), "the others to follow")
+    apply("2", "1", ["web"], wait=True, timeout="1s")
+    app.reaches("Ready", "False", text="Deployment")
+    apply("2", "2")
+    shows(app, "2", "db")
+    app.reaches("Ready", "True")
+    assert state(app) == ("1", "2")
+
+
 def test_inputs_that_are_mended_end_a_rollback_that_waits(app):
     app.apply(version("1"), deployment("web", hold=True), wait=False)
     first = app.ready()["status"]["history"][0]["id"]

@@ -13,7 +13,7 @@ from tests.e2e.lifecycle import (
     runs,
     version,
 )
-from tests.e2e.objects import job, obj, pod_template
+from tests.e2e.objects import deployment, job, obj, pod_template
 
 
 def account(name, hook):
@@ -181,3 +181,35 @@ def test_instance_that_leaves_the_bundle_runs_its_delete_hooks(app):
     app.release("backup")
     app.ready()
     assert data(app, "db") is None and app.inventory() == {"ConfigMap/settings"}
+
+
+def test_failed_delete_hook_keeps_its_instance_however_many_revisions_follow(app):
+    db = app.instance(version("1", "db"), job("backup", "crash:1", hook="pre-delete"), name="db")
+    app.deploy(instances=[app.instance(version("0")), db], **NO_TIMERS)
+    for text in "12345":
+        app.apply(version(text), **NO_TIMERS)
+        app.fails("HookFailed", "backup")
+    app.reconcile()
+    assert data(app, "db") and len(app.get()["status"]["history"]) == 5
+
+
+def test_instance_that_returns_after_its_objects_were_deleted_is_installed_anew(app):
+    hooks = job("create", hook="pre-install"), job("drop", "crash:1", hook="post-delete")
+    both = [app.instance(version("1")), app.instance(version("1", "db"), *hooks, name="db")]
+    app.deploy(instances=both, **NO_TIMERS)
+    app.apply(version("1"), **NO_TIMERS)
+    app.fails("HookFailed", "drop")
+    app.deploy(instances=both, **NO_TIMERS)
+    has_run(app, "create", 2)
+
+
+def test_upgrade_that_returns_before_its_revert_has_ended_runs_its_hooks_again(app):
+    hooks = job("enter", hook="pre-upgrade"), job("leave", hook="post-upgrade", hold=True)
+    old, new = (version("1"), *hooks), (version("2"), deployment("web", hold=True), *hooks)
+    app.deploy(*old, **NO_TIMERS)
+    app.apply(*new, **NO_TIMERS)
+    app.reaches("Reconciling", "True", text="waiting for Deployment")
+    app.apply(*old, **NO_TIMERS)
+    started(app, "leave")
+    app.apply(*new, **NO_TIMERS)
+    has_run(app, "enter", 2)

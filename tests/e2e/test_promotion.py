@@ -374,3 +374,13 @@ def test_fleet_publishes_only_once_every_cluster_has_the_revision(app, registry,
 
     app.annotate(names.ROLLBACK_TO, one.status()["history"][1]["id"])
     assert published(app, first) == registry.digest()
+
+
+def test_time_in_which_no_cluster_answers_does_not_count(app, registry, tmp_path):
+    fleet = Fleet(app, tmp_path / "fleet")
+    only = fleet.entry("only", app.sandbox)
+    status = fleet.deploy(only, promotion={"publish": registry.publish(after="1h")})["status"]
+    assert status["promotion"]["healthySince"]
+    only.use(app.sandbox.kubeconfig_text("expired"))
+    app.fails("ReconciliationFailed", "cluster only")
+    assert "healthySince" not in app.get()["status"].get("promotion", {})

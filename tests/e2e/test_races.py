@@ -110,16 +110,20 @@ def test_revision_withdrawn_just_before_its_prune_deletes_nothing(proxied, proxy
     assert app.uid("ConfigMap", "precious") == uid
 
 
-def test_revert_undoes_a_write_that_neither_an_answer_nor_a_watch_has_shown(proxied, proxy):
-    app, settings = proxied, NO_TIMERS | {"drift": {"mode": "Disabled"}}
-    app.deploy(version("1"), **settings)
+@pytest.mark.parametrize(("content", "meanwhile"), [(version, {"v": "2"}), (frozen, None)])
+def test_revert_undoes_a_write_that_neither_an_answer_nor_a_watch_has_shown(
+    proxied, proxy, content, meanwhile
+):
+    app, settings = proxied, NO_TIMERS | {"drift": {"mode": "Disabled"}, "force": True}
+    app.deploy(content("1"), **settings)
     wait_for(lambda: any(w.path.endswith("/configmaps") for w in proxy.open_watches), "the watch")
     proxy.silence_watches(lambda watch: watch.path.endswith("/configmaps"))
-    with once(proxy, lambda r: r.is_write and r.path.endswith("/settings"), lose_answer=True):
-        app.apply(version("2"), **settings)
+    lost = Intercept(lose_answer=True)
+    with proxy.rule(lambda r: lost if r.is_write and r.path.endswith("/settings") else None):
+        app.apply(content("2"), **settings)
         app.fails("ReconciliationFailed")
-    assert data(app) == {"v": "2"}
-    app.deploy(version("1"), **settings)
+    assert data(app) == meanwhile
+    app.deploy(content("1"), **settings)
     assert data(app) == {"v": "1"}
 
 
@@ -136,14 +140,14 @@ def test_object_annotated_to_be_kept_just_before_its_deletion_stays(proxied, pro
 
 
 def test_status_names_the_new_revision_before_anything_is_pruned(proxied, proxy):
-    """Drift repair goes by status, and would put the object back."""
+    """Drift repair and rollbacks go by status, and would put the object back."""
     app, named = proxied, []
     before = app.deploy(version("1"), config_map("stale"), **NO_TIMERS)["status"]["history"][0]
 
     def prunes(request):
         return request.method == "DELETE" and request.path.endswith("/configmaps/stale")
 
-    with once(proxy, prunes, before=lambda: named.append(history(app)[0]["id"])):
+    with once(proxy, prunes, before=lambda: named.append(app.get()["status"]["lastAppliedId"])):
         after = app.deploy(version("1"), **NO_TIMERS)["status"]["history"][0]
     assert named == [after["id"]] != [before["id"]]
 

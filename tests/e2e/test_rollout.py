@@ -10,6 +10,7 @@ from api.v1alpha1 import names
 from hack.sandbox import wait_for
 from ssa.objects import condition
 from tests.e2e.fleet import Fleet, outage
+from tests.e2e.lifecycle import closed_window, open_window, pending_plan
 from tests.e2e.objects import config_map
 
 WORKLOAD = {"workload": True}
@@ -128,6 +129,65 @@ def test_group_that_fell_ill_while_its_last_cluster_was_awaited_halts_the_next(a
     assert last.live() is None
     a.report("1.0.0")
     last.gets("1.0.0")
+
+
+def test_cluster_that_fell_ill_while_the_last_was_awaited_keeps_the_fleet_unready(
+    app, fleet, remotes
+):
+    a, b = (fleet.entry(name, remotes[0]) for name in "ab")
+    fleet.apply(a, b, values=WORKLOAD)
+    a.report("1.0.0")
+    b.gets("1.0.0")
+    a.report("1.0.0", available=0)
+    b.report("1.0.0")
+    app.reaches("Healthy", "False", text="cluster a")
+    assert "lastAppliedRevision" not in app.get()["status"]
+
+
+def test_no_cluster_starts_while_one_is_rolling_back(app, fleet, remotes):
+    a, b, c = (fleet.entry(name, remotes[0]) for name in "abc")
+    install(fleet, a, b, c, rollout={"maxParallel": 2}, rollback={"onFailure": True})
+    fleet.publish("1.1.0")
+    a.report("1.1.0", available=0, progress="ProgressDeadlineExceeded")
+    a.gets("1.0.0")
+    b.report("1.1.0")
+    b.says("Applied revision")
+    a.report("1.0.0")
+    c.says("waiting for cluster a")
+    assert c.data() == "1.0.0"
+
+
+def test_approval_of_a_revision_that_was_taken_back_is_not_used_later(app, fleet, pair):
+    def apply(note, window):
+        groups = {"production": {"approval": "Manual", "windows": [window]}}
+        fleet.apply(*pair, values={"note": note}, rollout={"groups": groups})
+
+    fleet.deploy(*pair, values={"note": "old"})
+    apply("new", closed_window())
+    plan = pending_plan(app)["id"]
+    app.annotate(names.APPROVE, plan)
+    app.fails("WindowClosed")
+    apply("old", closed_window())
+    app.ready()
+    apply("new", open_window())
+    assert pending_plan(app, other_than=plan) and pair[1].data("note") == "old"
+
+
+def test_cluster_that_answers_again_is_left_only_in_a_window(app, fleet, pair, remotes):
+    kept, leaving = pair
+    fleet.deploy(*pair)
+    leaving.use(remotes[1].kubeconfig_text("expired"))
+    fleet.apply(kept, approval="Manual")
+    app.annotate(names.APPROVE, pending_plan(app)["id"])
+    app.fails("ReconciliationFailed", "abandon")
+    app.patch({"spec": {"windows": [closed_window()]}})
+    leaving.use(remotes[1].kubeconfig.read_text())
+    app.reconcile()
+    app.fails("WindowClosed")
+    assert leaving.live()
+    app.patch({"spec": {"windows": [open_window()]}})
+    app.ready()
+    assert leaving.live() is None
 
 
 def test_soak_outlasts_a_restart_and_starts_again_after_a_relapse(

@@ -12,6 +12,7 @@ from ssa.objects import condition
 from tests.controller.cli.conftest import PROGRAM
 from tests.e2e.fleet import Fleet
 from tests.e2e.lifecycle import closed_window
+from tests.e2e.objects import config_map
 
 SELECTORS = [
     {"group": group, "selector": {"matchLabels": {"env": group}}} for group in ("staging", "prod")
@@ -72,6 +73,22 @@ def test_clusters_join_by_label_and_leave_only_with_approval(app, fleet, remotes
     approve(app, "cluster eu: delete")
     assert eu.status(app.ready("on 1 cluster")) is None
     assert eu.live() is None and us.live()
+
+
+def test_cluster_that_joins_gets_a_dependency_first(app, fleet, remotes):
+    base = app.sibling("base")
+    base.deploy(config_map("base"), clusterSelectors=SELECTORS)
+    select(fleet, dependsOn=[{"name": "base"}])
+    app.ready("no cluster matches")
+    # It stays Ready, as it does until its pass has begun.
+    base.patch({"spec": {"suspend": True}})
+    base.reconcile()
+    eu = label(fleet.entry("eu", remotes[0]), env="staging")
+    app.fails("DependencyNotReady", "has not reached cluster eu yet")
+    assert eu.live() is None
+    base.patch({"spec": {"suspend": False}})
+    eu.gets("1.0.0")
+    assert eu.kube.get("v1", "ConfigMap", app.namespace, "base")
 
 
 def test_failed_list_changes_nothing(own_app, start_controller, remotes, proxy, tmp_path):

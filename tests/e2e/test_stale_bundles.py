@@ -12,6 +12,7 @@ from tests.e2e.app import SHARD
 from tests.e2e.lifecycle import (
     NO_RETRIES,
     NO_TIMERS,
+    closed_window,
     data,
     from_values,
     history,
@@ -155,15 +156,15 @@ def test_spec_that_was_taken_back_prunes_nothing_though_the_finalizer_was_lost(
     assert app.uid("ConfigMap", "precious") == uid
 
 
-def test_suspension_that_a_status_write_reveals_stops_the_rollout(app, controller, proxy):
+@pytest.mark.parametrize("setting", ["suspend", "windows"])
+def test_setting_that_a_status_write_reveals_holds_the_rollout(app, controller, proxy, setting):
     set_values(app, version("1"))
     app.deploy(instances=from_values(app), **NO_TIMERS)
     proxy.silence_watches(is_of_bundles)
-    app.patch({"spec": {"suspend": True}})
+    app.patch({"spec": {setting: setting == "suspend" or [closed_window()]}})
     set_values(app, version("2"))
-    app.wait(lambda _: len(history(app)) == 2, "the status write")
-    wait_for(lambda: not controller.metric("controller_runtime_active_workers"), "the pass to end")
-    assert data(app) == {"v": "1"}
+    app.wait(lambda bundle: bundle["status"]["observedGeneration"] == 2, "the edit to be seen")
+    assert data(app) == {"v": "1"} and len(history(app)) == 1
 
 
 def test_object_that_moves_to_a_bundle_not_yet_seen_is_handed_over(app, controller, proxy):

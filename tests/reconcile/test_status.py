@@ -85,6 +85,13 @@ def test_drift_leaves_the_bundle_ready_and_a_request_is_echoed():
     assert summary.status.last_handled_reconcile_at == "now"
 
 
+def test_fleet_that_has_lost_its_last_cluster_makes_no_dependent_wait_for_a_source():
+    before = BundleStatus(source_revisions={"GitRepository/apps/shop": "v1"})
+    subject = bundle(status=before, clusterSelectors=[{"selector": {"matchLabels": {"a": "b"}}}])
+    ready = Outcome(Verdict(Standing.READY, Reason.SUCCEEDED, "no cluster matches"))
+    assert summarize(subject, before, ready, NOW).status.source_revisions is None
+
+
 def alerts(summary):
     return [(n.reason, n.commit_status) for n in summary.notices if n.alert]
 

@@ -6,6 +6,7 @@ import pytest
 from api.v1alpha1.names import Reason
 from reconcile.outcome import Standing, Verdict
 from reconcile.rollout.batches import (
+    AT_THE_END,
     ClusterView,
     Deliver,
     Halt,
@@ -33,6 +34,7 @@ STATES = {
     "working": {"position": Position.WORKING, **NEW},
     "retrying": {"position": Position.WORKING},
     "failing": {"position": Position.WORKING, "verdict": BAD, **NEW},
+    "undoing": {"position": Position.WORKING, "is_rolling_back": True, **NEW},
     "healthy": {**JUDGED, "verdict": GOOD, "ready_since": NOW},
     "upgraded": {**JUDGED, "verdict": GOOD, "has_worked": True},
     "failed": {**JUDGED, "verdict": BAD},
@@ -69,6 +71,7 @@ def behind(cause, names):
         ("new begun", 2, Deliver(("b",))),
         ("new retrying", 2, Deliver(())),
         ("failing new", 2, behind("a", "b")),
+        ("undoing new", 2, behind("a", "b")),
         ("new failed begun", 1, behind("b", "a")),
         ("failed | begun", 1, Deliver(("b",))),
         ("failed | unseen", 1, Prepare(("b",))),
@@ -80,6 +83,9 @@ def behind(cause, names):
         ("upgraded healthy | planned", 1, JudgeAgain(("a", "b"), "1")),
         ("healthy | planned", 1, Review(("b",))),
         ("upgraded | healthy failed", 1, None),
+        ("healthy | upgraded", 1, JudgeAgain(("a", "b"), AT_THE_END)),
+        ("healthy | healthy", 1, None),
+        ("upgraded", 1, None),
     ],
 )
 def test_what_a_fleet_does_next(clusters, max_parallel, batch):

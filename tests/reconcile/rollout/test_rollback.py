@@ -81,6 +81,11 @@ def test_failure_goes_back_to_the_last_applied_revision_if_there_is_one():
     assert rollback.after_failure(begin(progress, V1).state, "why") is None
 
 
+def test_failure_does_not_go_back_to_what_somebody_was_rolling_back_from():
+    progress = begin(complete(complete(no_progress(), V1), V2), V1, rollback=True)
+    assert rollback.after_failure(begin(progress, V3).state, "why") is None
+
+
 @pytest.mark.parametrize(
     ("annotations", "on_failure", "released"),
     [
