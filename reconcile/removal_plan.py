@@ -96,7 +96,7 @@ def prune_steps(
     first = set(stale).difference(last)
     groups = stage_groups(keys, history)
     stages = [*_custom_first(state, hooked, groups), *(s for each in groups.values() for s in each)]
-    steps = _hooks(hooked, HookEvent.PRE_DELETE)
+    steps = _before_deletion(state, hooked)
     steps += _deletes(*([ref for ref in refs if ref in first] for refs in (*stages, stale)))
     steps += _after_deletion(hooked)
     steps += _deletes(last)
@@ -116,7 +116,7 @@ def uninstall_steps(
     later = {ref for groups in stages.values() for group in groups for ref in group}
     later.update(_hook_refs(hooked))
     # A pre-delete hook may be taking a backup, so all of them run before anything is deleted.
-    steps = _hooks(hooked, HookEvent.PRE_DELETE)
+    steps = _before_deletion(state, hooked)
     steps += _deletes(but_namespaces([ref for ref in inventory if ref not in later]))
     steps += _deletes(*_custom_first(state, hooked, stages))
     for key in keys:
@@ -246,6 +246,12 @@ def _hook_refs(hooked: Iterable[InstanceRevision]) -> list[Ref]:
 
 def _hooks(hooked: Iterable[InstanceRevision], event: HookEvent) -> list[RemovalStep]:
     return [RunDeleteHooks(instance, event) for instance in hooked if instance.hook_objects(event)]
+
+
+def _before_deletion(state: TargetStatus, hooked: Sequence[InstanceRevision]) -> list[RemovalStep]:
+    """A backup of objects that are gone would fail, or replace the good one."""
+    known = instances(state)
+    return _hooks([i for i in hooked if not known[i.key].uninstalled], HookEvent.PRE_DELETE)
 
 
 def _after_deletion(hooked: Sequence[InstanceRevision]) -> list[RemovalStep]:

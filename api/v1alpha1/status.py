@@ -153,6 +153,8 @@ class HistoryEntry(StatusModel):
     """When it first ended with this result."""
     rollback: bool | None = None
     """Whether it was a rollback."""
+    rejected: bool | None = None
+    """Whether somebody has rolled back from it, so that onFailure does not return to it."""
     inputs: str
     """Fingerprint of the inputs that rendered this revision."""
     shared_inputs: str
@@ -274,7 +276,7 @@ class TargetStatus(StatusModel):
     instances: list[InstanceStatus] | None = None
     """Progress of each instance."""
     history: list[HistoryEntry] | None = None
-    """The last five revisions, newest first."""
+    """The last five revisions, newest first, and older ones with delete hooks still to run."""
     analysis: AnalysisStatus | None = None
     """The analysis of the newest revision, if it has or had one."""
     hold: Hold | None = None

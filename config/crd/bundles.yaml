@@ -1458,6 +1458,9 @@ spec:
                     rollback:
                       type: boolean
                       description: Whether it was a rollback.
+                    rejected:
+                      type: boolean
+                      description: Whether somebody has rolled back from it, so that onFailure does not return to it.
                     inputs:
                       description: Fingerprint of the inputs that rendered this revision.
                       type: string
@@ -1483,7 +1486,7 @@ spec:
                   - sharedInputs
                   type: object
                 type: array
-                description: The last five revisions, newest first.
+                description: The last five revisions, newest first, and older ones with delete hooks still to run.
               analysis:
                 description: The analysis of the newest revision, if it has or had one.
                 properties:
@@ -1963,6 +1966,9 @@ spec:
                           rollback:
                             type: boolean
                             description: Whether it was a rollback.
+                          rejected:
+                            type: boolean
+                            description: Whether somebody has rolled back from it, so that onFailure does not return to it.
                           inputs:
                             description: Fingerprint of the inputs that rendered this revision.
                             type: string
@@ -1988,7 +1994,7 @@ spec:
                         - sharedInputs
                         type: object
                       type: array
-                      description: The last five revisions, newest first.
+                      description: The last five revisions, newest first, and older ones with delete hooks still to run.
                     analysis:
                       description: The analysis of the newest revision, if it has or had one.
                       properties:

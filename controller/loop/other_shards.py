@@ -8,11 +8,10 @@ While the watch on all Bundles is down, they are listed instead, and all count a
 import asyncio
 import contextvars
 import itertools
-from collections.abc import AsyncIterator, Hashable
+from collections.abc import Hashable
 from contextlib import suppress
 from functools import partial
 
-from api.v1alpha1 import names
 from controller.loop.parsing import usable
 from controller.runtime.groups import Groups
 from controller.runtime.informer import Key
@@ -81,7 +80,7 @@ class OtherShards:
         """The Bundles of any shard whose dependsOn names this one."""
         if await self._catch_up(key):
             return self._all.dependents(key)
-        listed = self._listed(self._namespace)
+        listed = self._all.listed(self._namespace)
         return {other async for other, cached in listed if key in cached.needs()}
 
     async def behind(self, key: Key) -> list[tuple[CachedBundle, Hashable]]:
@@ -89,7 +88,7 @@ class OtherShards:
         if not await self._catch_up(key):
             return [
                 (cached, (cached.intent.uid, cached.resource_version))
-                async for other, cached in self._listed(key[0])
+                async for other, cached in self._all.listed(key[0])
                 if self._counts(other, cached)
             ]
 
@@ -126,14 +125,6 @@ class OtherShards:
                     await asyncio.sleep(_POLL_SECONDS)
                 return informer.synced
         return False
-
-    async def _listed(self, namespace: str) -> AsyncIterator[tuple[Key, CachedBundle]]:
-        pages = self._services.client.pages(names.API_VERSION, names.KIND, namespace)
-        with error_context("listing the Bundles of all shards"):
-            async for bundles, _ in pages:
-                for raw in bundles:
-                    meta = raw["metadata"]
-                    yield (meta["namespace"], meta["name"]), CachedBundle.of(raw)
 
     async def _check(self, key: Key) -> None:
         """If the Bundle has applied its inputs, it is not behind until they change."""

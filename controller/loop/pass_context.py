@@ -209,7 +209,7 @@ class ControllerPassContext:
         """A watch that has not shown our own last write may lack other Bundles too."""
         bundles, deadline = self._env.bundles, time.monotonic() + _WATCH_SECONDS
         version = bundles.resource_version(self._key) or ""
-        while not bundles.has_shown(self._key, version):
+        while bundles.informer.synced and not bundles.has_shown(self._key, version):
             if time.monotonic() > deadline:
                 message = (
                     "the watch on Bundles is behind, so nothing is deleted that another Bundle "

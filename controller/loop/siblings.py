@@ -117,6 +117,13 @@ class Siblings:
         if self._other_shards:
             behind = await self._other_shards.behind(key)
             found += [(cached.raw, version) for cached, version in behind]
+        if not bundles.informer.synced:
+            return found + [
+                (cached.raw, (cached.intent, self._changes[other]))
+                async for other, cached in bundles.listed(key[0])
+                if other != key and not cached.intent.deleted
+                if not cached.ready or self._behind.has(key[0], other)
+            ]
         for other in sorted((self._behind.of(key[0]) | bundles.unready(key[0])) - {key}):
             if (cached := bundles.get(other)) and not cached.intent.deleted:
                 found.append((cached.raw, (cached.intent, self._changes[other])))

@@ -1,6 +1,6 @@
 """The Bundles of this shard, as the watch and our own writes last showed them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from typing import NamedTuple
 
 import orjson
@@ -154,6 +154,17 @@ class Bundles:
     def resource_version(self, key: Key) -> str | None:
         stored = self.get(key)
         return stored.resource_version if stored else None
+
+    async def listed(self, namespace: str) -> AsyncIterator[tuple[Key, CachedBundle]]:
+        """From the API server, for when the watch is down."""
+        pages = self._client.pages(
+            names.API_VERSION, names.KIND, namespace, label_selector=self._label_selector
+        )
+        with error_context("listing Bundles"):
+            async for bundles, _ in pages:
+                for raw in bundles:
+                    meta = raw["metadata"]
+                    yield (meta["namespace"], meta["name"]), CachedBundle.of(raw)
 
     def has_shown(self, key: Key, version: str) -> bool:
         """Whether the watch has come as far as that version of the Bundle."""

@@ -49,6 +49,8 @@ _ON_OPENSHIFT = {"ServiceAccount": {"builder", "deployer"}}
 # Every Bundle has a few of these, and nothing owns them.
 _NO_BOOKKEEPING = f"type!={SECRET_TYPE},type!={RECORD_TYPE}"
 _OWNERS_READ = 100
+# Each costs a list of every kind, so a CRD's resources are followed in no more than these.
+_NAMESPACES_SEARCHED = 20
 
 
 class CasualtySearch:
@@ -82,20 +84,37 @@ class CasualtySearch:
     async def along_with(self, live: Object, purpose: Purpose) -> list[Casualty]:
         ref = Ref.of(live)
         if ref.group_kind == NAMESPACE:
-            kinds, silent_groups = await self._client.namespaced_kinds()
-            kinds = [kind for kind in kinds if kind not in _TRANSIENT]
-            found = await self._contents(kinds, ref.name, purpose)
-            found += [Casualty(Ref(group, "", "", ""), Concern.UNKNOWN) for group in silent_groups]
+            found = await self._in_namespace(ref.name, purpose)
         elif kind := defined_kind(live):
-            found = await self._contents([kind], "", purpose)
+            found = await self._of_kind(kind, purpose)
         else:
             found = await self._descendants(live, purpose)
         return sorted(set(found), key=lambda casualty: (casualty.concern.value, casualty.ref))
 
+    async def _in_namespace(self, name: str, purpose: Purpose) -> list[Casualty]:
+        kinds, silent_groups = await self._client.namespaced_kinds()
+        objects, unlisted = await self._list([k for k in kinds if k not in _TRANSIENT], name)
+        found = await self._contents(objects, unlisted, name, purpose)
+        return found + [Casualty(Ref(g, "", "", ""), Concern.UNKNOWN) for g in silent_groups]
+
+    async def _of_kind(self, kind: Kind, purpose: Purpose) -> list[Casualty]:
+        """A CRD's resources, and what each of those takes along."""
+        objects, unlisted = await self._list([kind], "")
+        found = await self._contents(objects, unlisted, "", purpose)
+        refs = sorted(map(Ref.of, objects), key=lambda ref: (ref not in self._doomed, ref))
+        searched = list(dict.fromkeys(ref.namespace for ref in refs))[:_NAMESPACES_SEARCHED]
+        for obj in objects:
+            ref = Ref.of(obj)
+            if ref.namespace in searched and "deletionTimestamp" not in obj["metadata"]:
+                # An uninstall may delete the volumes of its own resources.
+                is_own = purpose is Purpose.UNINSTALL and ref in self._doomed
+                along = await self._descendants(obj, purpose)
+                found += [c for c in along if not (is_own and c.concern is Concern.DATA)]
+        return found
+
     async def _contents(
-        self, kinds: Sequence[Kind], namespace: str, purpose: Purpose
+        self, objects: Sequence[Object], unlisted: Sequence[Kind], namespace: str, purpose: Purpose
     ) -> list[Casualty]:
-        objects, unlisted = await self._list(kinds, namespace)
         found = [Casualty(Ref(*kind, namespace, ""), Concern.UNKNOWN) for kind in unlisted]
         is_openshift = any(obj["metadata"]["name"] == _SIGN_OF_OPENSHIFT for obj in objects)
         for obj in objects:
@@ -119,6 +138,8 @@ class CasualtySearch:
                     continue
                 uids.append(obj["metadata"]["uid"])
                 concern = self._concern(obj, purpose)
+                if concern and Ref.of(obj).group_kind == NAMESPACE:
+                    found += await self._in_namespace(obj["metadata"]["name"], purpose)
                 # What an object's controller has made is part of it, whatever labels were copied.
                 made = any(reference.get("controller") for reference in _owners(obj))
                 if concern is Concern.FOREIGN and (made or not names_other_owner(obj, self._owner)):

@@ -1,19 +1,21 @@
 """A Bundle on one cluster: all that a step needs to read, write and wait there."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import lru_cache
 from typing import Protocol
 
-from api.v1alpha1 import Bundle, DriftIgnore
+from api.v1alpha1 import Bundle, DriftIgnore, TargetStatus
 from reconcile.cluster.dependents import DependentLists
 from reconcile.cluster.observed import Checked, Observed, Sighting
-from reconcile.errors import Masked
+from reconcile.errors import Masked, StateError
 from reconcile.health import cel
 from reconcile.reader import Reader
 from reconcile.revision import Owner, Revision
+from reconcile.state.history import Revisions
 from reconcile.text.masking import Masker
 from reconcile.text.messages import clip
 from reconcile.timoni.health_checks import ModuleChecks
@@ -72,6 +74,9 @@ class ClusterContext:
     dependents: DependentLists | None = None
     _masker: Masker = field(default_factory=Masker, repr=False)
     _masked: set[int] = field(default_factory=set)
+    # Stored revisions by digest, whose secrets are added once there is trouble to report.
+    _earlier: dict[str, Revisions | None] = field(default_factory=dict)
+    _recalling: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     @property
     def owner(self) -> Owner:
@@ -98,6 +103,12 @@ class ClusterContext:
             self.revisions.append(revision)
         return revision
 
+    def had(self, store: Revisions, state: TargetStatus) -> None:
+        """A workload may go on quoting a password that has been rotated."""
+        for index, entry in enumerate(state.history or ()):
+            if index < 2 or entry.id == state.last_applied_id:
+                self._earlier.setdefault(entry.digest, store)
+
     def keep_secret(self, values: Iterable[str]) -> None:
         """For the secrets of inputs, which may never get as far as a revision."""
         self._masker.add(values)
@@ -117,11 +128,20 @@ class ClusterContext:
         self, live: Object, health: Health, since: datetime | None = None
     ) -> Health:
         """With the reason that the object's Pods give."""
+        await self._recall_secrets()
         return self._briefly(await explain(self.client, live, health, since, mask=self.mask))
 
     def brief(self, text: str) -> str:
         """For what the cluster says and is remembered for each object."""
         return text if len(text) <= _LONGEST_MESSAGE else clip(self.mask(text), _LONGEST_MESSAGE)
+
+    async def _recall_secrets(self) -> None:
+        async with self._recalling:
+            for digest, store in list(self._earlier.items()):
+                if store is not None:
+                    with suppress(StateError):
+                        (await store.revision(digest)).add_to(self._masker)
+                    self._earlier[digest] = None
 
     def _briefly(self, health: Health) -> Health:
         message = self.brief(health.message)

@@ -137,7 +137,10 @@ def rule(
     elif purpose is Purpose.UNINSTALL:
         # Nobody is there to ask once the Bundle is gone, so what is not its own is kept.
         contains = ref.group_kind in (NAMESPACE, CRD)
-        foreign = any(contains or c.concern is not Concern.DATA for c in along)
+        emptied = {c.ref.name for c in along if c.ref.group_kind == NAMESPACE}
+        foreign = any(
+            contains or c.concern is not Concern.DATA or c.ref.namespace in emptied for c in along
+        )
         fate = Fate.RELEASE if foreign else Fate.DELETE
     else:
         fate = Fate.HOLD

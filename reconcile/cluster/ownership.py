@@ -10,7 +10,9 @@ from reconcile.text import selector
 from ssa.apply import ApplyOptions
 from ssa.client import Client
 from ssa.errors import ApiError
+from ssa.managed_fields.tree import entries
 from ssa.objects import Object, Ref, annotations, labels, marked
+from ssa.pointer import mapping
 
 # The label prefix of each kind of owner, with the API version it is read by.
 _OWNERS = (
@@ -121,6 +123,25 @@ def is_kept_by_anyone(obj: Object) -> bool:
 def names_other_owner(obj: Object, owner: Owner) -> bool:
     """Whether its labels name another Bundle, a HelmRelease or a Kustomization."""
     return Owner.of(obj) not in (None, owner) or any(key in labels(obj) for key in _FLUX_LABELS)
+
+
+def takes_labels_only(spec: BundleSpec, owner: Owner, live: Object, desired: Object) -> bool:
+    """A one-off object is never applied, but its former owner must not go on to delete it."""
+    is_wanted = spec.adopt and is_one_off(desired) and not is_left_alone(live)
+    return is_wanted and any(_claimants(live, owner.labels | labels(desired)))
+
+
+def labels_on_adoption(owner: Owner, desired: Object) -> dict[str, str | None]:
+    """As a merge patch."""
+    return {key: labels(desired).get(key) for key in _FLUX_LABELS} | owner.labels
+
+
+def keep_set_by_others(live: Object) -> dict[str, str]:
+    """The annotation that keeps the object, if no render has put it there."""
+    path = "fieldsV1", "f:metadata", "f:annotations"
+    others = (e for e in entries(live) if e.get("manager") != names.FIELD_MANAGER)
+    is_theirs = any(f"f:{names.ACTION_PRUNE}" in mapping(entry, *path) for entry in others)
+    return keep_annotation(live) if is_theirs else {}
 
 
 def keep_annotation(rendered: Object | None) -> dict[str, str]:

@@ -54,8 +54,10 @@ async def matching_in(client: Client, bundle: Bundle) -> list[Object]:
 
 
 async def select_one(bundle: Bundle, reader: Reader, kube_config: KubeConfig) -> Cluster | None:
-    """The cluster that this kubeconfig stands for, if a selector matches it."""
+    """The cluster that this kubeconfig stands for, if a selector matches it and no entry has it."""
     kind, name = _source(kube_config)
+    if any(_source(listed.kube_config) == (kind, name) for listed in bundle.spec.clusters or ()):
+        return None
     found = await _read(reader, Ref.to("v1", kind, bundle.namespace, name))
     return _cluster(bundle.spec, found) if found else None
 

@@ -258,6 +258,10 @@ class _Look:
             if exc.transient:
                 raise
             return _unchecked(obj, live, options, exc)
+        if live and ownership.takes_labels_only(self.bundle.spec, self.owner, live, obj):
+            return Entry(
+                ref, "change", live, self._as_ours(live), note="adopted; only labels change"
+            )
         if change.action not in _VERBS:
             return None
         # The server's defaults would bury what a new object asks for.
@@ -274,7 +278,8 @@ class _Look:
 
     async def _recreation(self, entry: Entry, desired: Object) -> Entry:
         assert entry.before is not None
-        ruling = await judge_recreation(self.clients, self.owner, entry.before, desired)
+        staying = list(map(Ref.of, self.plan.revision.objects()))
+        ruling = await judge_recreation(self.clients, self.owner, entry.before, desired, staying)
         if ruling.fate not in (Fate.DELETE, Fate.HOLD):
             return replace(entry, action="change", note=refusal(ruling), refused=True)
         note = ruling.why.removeprefix("it ") or entry.note

@@ -29,11 +29,11 @@ from reconcile.lean import lean
 from reconcile.outcome import Notice
 from reconcile.revision import Owner
 from reconcile.state.secrets import StateStore
-from reconcile.steps.applier import Desired, ensure_namespace, keep_protection
+from reconcile.steps.applier import Desired, ensure_namespace, write_change
 from reconcile.steps.replacing import judge_recreation, start_replacing
 from reconcile.steps.waiting import describe
 from reconcile.text.messages import join_first, on_cluster
-from ssa.apply import Action, Change, commit, examine
+from ssa.apply import Action, Change, examine
 from ssa.cancellation import uninterrupted
 from ssa.health import State
 from ssa.objects import Object, Ref
@@ -53,6 +53,7 @@ async def check(
     """Repair or report drift and judge health. The caller has the turn of `RepairState`."""
     # A rule that the spec has lost still counts until a pass lifts it.
     cluster = cluster.also_ignoring(state.ignored)
+    cluster.had(store, state)
     repair, not_undone = cluster.observed.repair, lean((state.hold and state.hold.left) or ())
     settings = cluster.bundle.metadata.generation, cluster.bundle.spec.drift.ignore
     signature = settings, expected.signature(state), not_undone
@@ -250,8 +251,7 @@ class _Inspection:
             if not gone and (terminating := await cluster.client.get(desired.ref)):
                 # A finalizer holds it. The watch tells when it is gone, and it is restored then.
                 return terminating
-        await keep_protection(cluster, change)
-        live = await commit(cluster.client, change, desired.options)
+        live = await write_change(cluster, change, desired.options)
         before = cluster.observed.repair.fights.get(desired.ref)
         what = description or f"{desired.ref} changes hands"
         fight = after_repair(before, what, change.managers, time.monotonic())
@@ -268,7 +268,10 @@ class _Inspection:
         is_frozen = any(freeze.covers(datetime.now(UTC)) for freeze in spec.freezes)
         if spec.approval != "Automatic" or spec.windows or is_frozen:
             return False
-        ruling = await judge_recreation(cluster.clients, cluster.owner, live, desired.object)
+        staying = cluster.observed.repair.guarded
+        ruling = await judge_recreation(
+            cluster.clients, cluster.owner, live, desired.object, staying
+        )
         return ruling.fate is Fate.DELETE and not (ruling.loses_data or ruling.detaches_claims)
 
     def _tell(self, reason: Reason, text: str, error: bool = False) -> None:

@@ -250,7 +250,10 @@ class ClusterRollout:
 
     def _drop_outlived_approval(self, reached: Reached) -> None:
         """A revision that was approved and then taken back has another id when it returns."""
-        clearance, wanted = reached.at.state.clearance, self.work and self.work.plan.revision.id
+        state = reached.at.state
+        # A plan that writes the applied revision again is found only when the cluster is judged.
+        wanted = self.work.plan.revision.id if self.work else state.last_applied_id
+        clearance = state.clearance
         if self.inputs and clearance and not clearance.started and clearance.id != wanted:
             reached.at.progress.revoke_approval()
 

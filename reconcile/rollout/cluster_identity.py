@@ -76,6 +76,7 @@ async def attach(
     """Connect to a cluster and read its progress, after making sure that they belong together."""
     cluster = await connect(bundle, context, checkpoint, name, kube_config)
     if name == OWN:
+        cluster.had(checkpoint.store, checkpoint.state(OWN))
         return Attachment(context, checkpoint, cluster, await checkpoint.progress(OWN))
     identity = await context.identity(name)
     try:
@@ -89,6 +90,7 @@ async def attach(
         progress = checkpoint.reset(name)
         await cluster.observed.forget()
     checkpoint.bind(name, kube_config, identity)
+    cluster.had(checkpoint.store, progress.state)
     return Attachment(context, checkpoint, cluster, progress)
 
 

@@ -176,8 +176,6 @@ async def _yet_to_reach(dependency: Object, joining: KubeConfig, reader: Reader)
         other = Bundle.model_validate(dependency)
     except ValidationError:
         return "is not valid"
-    if any(listed.kube_config == joining for listed in other.spec.clusters or ()):
-        return ""
     cluster = await select_one(other, reader, joining)
     if cluster is None or any(c.name == cluster.name for c in other.status.every_cluster()):
         return ""

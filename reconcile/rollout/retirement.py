@@ -61,10 +61,11 @@ class Retirement:
 
     def _lots(self, doomed: dict[str, Progress]) -> list[dict[str, Progress]]:
         """Clusters that have the same gates leave by one plan. Those that need no approval lead."""
-        lots: dict[tuple[bool, str], dict[str, Progress]] = {}
+        lots: dict[tuple[bool, bool, str], dict[str, Progress]] = {}
         for name, progress in doomed.items():
-            spec = self._governing(name).spec
-            lots.setdefault((spec.approval != "Automatic", repr(spec.windows)), {})[name] = progress
+            bundle = self._governing(name)
+            gated = bundle.spec.approval != "Automatic", repr(bundle.spec.windows)
+            lots.setdefault((not _is_cleared(bundle, progress), *gated), {})[name] = progress
         return [lots[key] for key in sorted(lots)]
 
     def _governing(self, name: str) -> Bundle:
@@ -89,13 +90,12 @@ class Retirement:
         bundle = self._governing(name)
         clearance = approval.in_force(bundle, progress.state, name, self._identity(name))
         progress.record_clearance(clearance)
-        return bool(clearance and clearance.started and not gates.asks(bundle, clearance))
+        return bool(clearance and clearance.started) and _is_cleared(bundle, progress)
 
     async def _pass_gates(self, doomed: dict[str, Progress], revision: str) -> Verdict | None:
         """A removal starts once its cluster answers. Until then it needs an open window still."""
         bundle, previews = self._governing(next(iter(doomed))), dict[str, Preview]()
-        states = [progress.state for progress in doomed.values()]
-        is_cleared = all(s.removing and not gates.asks(bundle, s.clearance) for s in states)
+        is_cleared = all(_is_cleared(bundle, progress) for progress in doomed.values())
         manual = bundle.spec.approval != "Automatic" and not is_cleared
         if manual or gates.awaiting_window(bundle, datetime.now(UTC)):
             found = await each(list(doomed), lambda name: self._preview(name, doomed[name]))
@@ -136,3 +136,8 @@ class Retirement:
 
     def _identity(self, name: str) -> str | None:
         return self.checkpoint.identity(name)
+
+
+def _is_cleared(bundle: Bundle, progress: Progress) -> bool:
+    """Whether the cluster's removal has had the approval that it needs."""
+    return bool(progress.state.removing) and not gates.asks(bundle, progress.state.clearance)

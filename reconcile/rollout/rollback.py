@@ -7,7 +7,6 @@ It stays exactly so until the inputs change. If some instances are still held th
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import takewhile
 from typing import Literal
 
 from api.v1alpha1 import Bundle, HeldInstance, HistoryEntry, Hold, TargetStatus, names
@@ -81,11 +80,7 @@ def on_request(state: TargetStatus, revision_id: str, pinned: bool, inputs: str 
 def after_failure(state: TargetStatus, message: str) -> Hold | None:
     """The hold that undoes the newest revision, if an earlier one was applied."""
     failed, applied = head(state), entry(state, state.last_applied_id)
-    if failed is None or applied is None or applied.id == failed.id:
-        return None
-    # Somebody has rolled back from the applied revision, and new inputs cut that short.
-    since = takewhile(lambda each: each.id != applied.id, (state.history or [])[1:])
-    if any(each.rollback for each in since):
+    if failed is None or applied is None or applied.id == failed.id or applied.rejected:
         return None
     return Hold(
         id=applied.id,

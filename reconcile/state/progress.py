@@ -4,7 +4,7 @@ Each method of `Progress` is one transition, named after what happened. None of 
 process until `commit` has returned.
 """
 
-from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from api.v1alpha1 import (
@@ -253,15 +253,22 @@ class Progress:
             kept = ("result", "summary", "message", "started_at", "finished_at")
             new = new.model_copy(update={name: getattr(newest, name) for name in kept})
         older = [_superseded(e) for e in self.state.history or () if e.id != new.id]
+        applied, hold = self.state.last_applied_id, self.state.hold
+        if new.rollback and not (hold and hold.trigger == "Failure"):
+            older = [
+                e.model_copy(update={"rejected": True}) if e.id == applied else e for e in older
+            ]
         known = instances(self.state)
         for key in adopted:
             known[key] = InstanceStatus(namespace=key[0], name=key[1], adopted=True)
         current = [_started(i, known.pop(i.key, None), resumed) for i in revision.instances]
         leaving = [_leaving(status, newest) for status in known.values()]
         # However many revisions follow, the way back and the delete hooks to come must stay.
-        needed = {self.state.last_applied_id, *(status.last_rendered_in for status in leaving)}
+        room = HISTORY_LENGTH - 1 - any(e.id == applied for e in older[HISTORY_LENGTH - 1 :])
+        needed = {applied, *(status.last_rendered_in for status in leaving)}
+        older[room:] = [e for e in older[room:] if e.id in needed]
         self._set(
-            history=[new, *_newest(older, HISTORY_LENGTH - 1, needed)],
+            history=[new.model_copy(update={"rejected": None}), *older],
             instances=current + leaving,
             last_attempted_revision=new.revision,
             approved=new.id if self.state.approved == new.id else None,
@@ -351,11 +358,10 @@ class Progress:
         status = instances(self.state)[key]
         return (status.hooks_done or []) if status.hook_run == run else []
 
-    def hooks_due(self, key: InstanceKey, run: str) -> None:
-        """A run that another has cut short is over, and must not find its Jobs if it returns."""
-        if (status := instances(self.state)[key]).hook_run not in (None, run):
-            count = (status.hook_runs or 0) + 1
-            self._instance(key, hook_run=run, hooks_done=None, hook_runs=count)
+    def hooks_cut_short(self, key: InstanceKey, by: str) -> None:
+        """The run before is over, and must not find its Jobs if it returns."""
+        count = (instances(self.state)[key].hook_runs or 0) + 1
+        self._instance(key, hook_run=by, hooks_done=None, hook_runs=count)
 
     def hook_started(self, key: InstanceKey, run: str) -> None:
         self._instance(key, hook_run=run, hooks_done=self.hooks_done(key, run) or None)
@@ -411,15 +417,6 @@ def _holds_back_changes(rule: DriftIgnore) -> bool:
 def _superseded(old: HistoryEntry) -> HistoryEntry:
     unfinished = old.result is Result.PROGRESSING
     return old.model_copy(update={"result": Result.SUPERSEDED}) if unfinished else old
-
-
-def _newest(
-    entries: Sequence[HistoryEntry], count: int, needed: Collection[str | None]
-) -> list[HistoryEntry]:
-    """Those that are needed, and the newest of the others up to `count` in all."""
-    others = [entry for entry in entries if entry.id not in needed]
-    room = max(0, count - (len(entries) - len(others)))
-    return [entry for entry in entries if entry.id in needed or entry in others[:room]]
 
 
 def _leaving(status: InstanceStatus, newest: HistoryEntry | None) -> InstanceStatus:

@@ -63,6 +63,8 @@ class Applier:
     restores: bool = False
     # Told of each warning that the server gave for an object that was written, masked.
     warned: Callable[[str], None] = lambda _: None
+    # The revision's objects, which no recreation may take along.
+    staying: frozenset[Ref] = frozenset()
 
     async def apply(self, objects: Sequence[Object]) -> None:
         cluster = self.cluster
@@ -180,7 +182,7 @@ class Applier:
                     raise
             if change.live and change.action is Action.RECREATED:
                 ruling = await require_recreatable(
-                    cluster, change.live, desired.object, self.consent
+                    cluster, change.live, desired.object, self.consent, self.staying
                 )
         except RevisionError as exc:
             if not (self.restores and live):
@@ -201,8 +203,12 @@ class Applier:
                 # The write may land though its answer is lost, or the pass ends at that moment.
                 cluster.observed.objects.pop(ref, None)
             with error_context(desired.ref):
-                await keep_protection(cluster, change)
-                live = await commit(cluster.client, change, desired.options)
+                live = await write_change(cluster, change, desired.options)
+                if ownership.takes_labels_only(
+                    cluster.bundle.spec, cluster.owner, live, desired.object
+                ):
+                    live = await _relabel(cluster, live, desired.object)
+                    self.changed(desired.ref, Action.CONFIGURED)
                 if is_write:
                     self.changed(desired.ref, change.action)
                     for warning in change.warnings:
@@ -290,6 +296,22 @@ async def commit_before_write(cluster: ClusterContext, progress: Progress) -> No
     await progress.commit()
     async with cluster.observed.repair.interrupted():
         pass
+
+
+async def write_change(cluster: ClusterContext, change: Change, options: ApplyOptions) -> Object:
+    """What saves an object from deletion outlasts a takeover and a recreation."""
+    await keep_protection(cluster, change)
+    live = await commit(cluster.client, change, options)
+    if change.live is not None and change.action is Action.RECREATED:
+        await protect(cluster, live, ownership.keep_set_by_others(change.live))
+    return live
+
+
+async def _relabel(cluster: ClusterContext, live: Object, desired: Object) -> Object:
+    await protect(cluster, live, ownership.protection(live, cluster.owner))
+    labels = ownership.labels_on_adoption(cluster.owner, desired)
+    metadata = {"labels": labels, "uid": live["metadata"]["uid"]}
+    return await cluster.client.patch(Ref.of(live), {"metadata": metadata})
 
 
 async def keep_protection(cluster: ClusterContext, change: Change) -> None:

@@ -14,6 +14,7 @@ from reconcile.cluster.deletion_gate import DeletionGate
 from reconcile.cluster.deletion_rules import Consent, Fate, Purpose, Ruling
 from reconcile.cluster.ownership import is_waited_for
 from reconcile.errors import ReconcileError, error_context
+from reconcile.kinds import VOLUMES
 from reconcile.lean import lean
 from reconcile.plan import InstancePlan, Plan, Step
 from reconcile.render.namespaces import undeclared_kinds
@@ -42,6 +43,7 @@ class Executor:
     failed: list[str] = field(default_factory=list)
     left_alone: list[Ref] = field(default_factory=list)
     _plan: Plan | None = field(default=None, init=False)
+    _rendered: frozenset[Ref] = field(default=frozenset(), init=False)
     _late_kinds: set[tuple[str, str]] = field(default_factory=set, init=False)
 
     def summary(self, since: int) -> str:
@@ -55,6 +57,7 @@ class Executor:
     async def roll_out(self, plan: Plan) -> None:
         """Run each instance once those before it are complete. A failure stops only those after."""
         self._plan, self._late_kinds = plan, undeclared_kinds(plan.revision)
+        self._rendered = frozenset(map(Ref.of, plan.revision.objects()))
         tasks: dict[str, asyncio.Task[bool]] = {}
         errors: dict[int, Exception] = {}
 
@@ -112,6 +115,7 @@ class Executor:
                     await self._delete_hooks(instance, event)
                 case removal_plan.NoteUninstalled(key):
                     progress.instance_uninstalled(key)
+                    await progress.commit()
                 case removal_plan.DeleteRecord(key):
                     await timoni_record.delete_record(cluster, key)
                 case removal_plan.ForgetInstance(key):
@@ -132,12 +136,13 @@ class Executor:
         """A rollback deletes only what the rejected revision created, and needs no approval."""
         if plan.rollback and plan.new_content:
             return Consent()
-        # What the plan's own delete hooks create was not there to be listed.
+        # What the plan's own delete hooks create was not there to be listed. A volume among that
+        # may hold the backup, so pruning it needs a yes of its own.
         hooks = (Ref.of(obj) for objects in plan.hook_groups for obj in objects)
         own = {
             t
             for ref in hooks
-            if ref not in plan.stale
+            if ref not in plan.stale and (plan.is_uninstall or ref.group_kind not in VOLUMES)
             for t in Ruling(ref, Fate.DELETE).tokens("delete")
         }
         approved = self.consent.approved
@@ -168,6 +173,7 @@ class Executor:
             self._late_kinds,
             restores,
             self.warnings.append,
+            self._rendered,
         )
 
     async def _instance(self, plan: Plan, item: InstancePlan) -> None:

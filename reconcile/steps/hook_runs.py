@@ -41,10 +41,10 @@ def is_scaffolding(live: Object) -> bool:
 async def run_hooks(applier: Applier, key: InstanceKey, step: RunHooks) -> None:
     cluster, progress = applier.cluster, applier.progress
     runners, helpers = split_hook_objects(step.objects)
-    progress.hooks_due(key, step.run)
-    # The same upgrade can come again after a rollback, and must not find its Jobs done already.
-    earlier = instances(progress.state)[key].hook_runs
-    mark = digest_of([cluster.bundle.metadata.uid, step.run, step.event, *filter(None, [earlier])])
+    is_another = instances(progress.state)[key].hook_run not in (None, step.run)
+    if is_another and not await _has_begun(applier, runners, _mark(applier, key, step)):
+        progress.hooks_cut_short(key, by=step.run)
+    mark = _mark(applier, key, step)
     done = progress.hooks_done(key, step.run)
 
     def name(obj: Object) -> str:
@@ -74,6 +74,24 @@ async def run_hooks(applier: Applier, key: InstanceKey, step: RunHooks) -> None:
     progress.hook_succeeded(key, step.run, step.event)
 
 
+def _mark(applier: Applier, key: InstanceKey, step: RunHooks) -> str:
+    """The same upgrade can come again after a rollback, and must not find its Jobs done already."""
+    uid, earlier = (
+        applier.cluster.bundle.metadata.uid,
+        instances(applier.progress.state)[key].hook_runs,
+    )
+    return digest_of([uid, step.run, step.event, *filter(None, [earlier])])
+
+
+async def _has_begun(applier: Applier, runners: Sequence[Object], mark: str) -> bool:
+    """The first release noted a run in status only once one of its Jobs had succeeded."""
+    if not runners:
+        return False
+    with error_context(ref := Ref.of(runners[0])):
+        live = await applier.cluster.client.get(ref)
+    return live is not None and _is_run(live, mark)
+
+
 async def _as_helper(applier: Applier, obj: Object, mark: str) -> Object:
     """A helper that this run creates is annotated so. One that was there before is not."""
     if Ref.of(obj).group_kind in HOLDS_DATA or is_kept(obj):
@@ -88,7 +106,12 @@ async def _remove_helpers(applier: Applier, helpers: Sequence[Object]) -> None:
     cluster = applier.cluster
     doomed = {Ref.of(obj): obj for obj in helpers if Ref.of(obj).group_kind not in HOLDS_DATA}
     gate = DeletionGate(
-        cluster.clients, cluster.owner, Purpose.PRUNE, doomed=doomed, rendered=doomed
+        cluster.clients,
+        cluster.owner,
+        Purpose.PRUNE,
+        doomed=doomed,
+        rendered=doomed,
+        staying=applier.staying - doomed.keys(),
     )
     deleter = Deleter(cluster, applier.progress, lambda _ref, _action: None, gate)
     await deleter.remove(list(doomed))
@@ -116,7 +139,9 @@ async def _start(applier: Applier, obj: Object, mark: str, started: Callable[[],
     await commit_before_write(cluster, progress)
     if live is not None:
         consent = Consent() if is_scaffolding(live) else applier.consent
-        await replace(cluster, live, await require_recreatable(cluster, live, obj, consent))
+        await replace(
+            cluster, live, await require_recreatable(cluster, live, obj, consent, applier.staying)
+        )
     async with cluster.permit():
         with error_context(ref, Reason.HOOK_FAILED):
             await cluster.client.apply(_of_run(without_ttl(obj), mark), names.FIELD_MANAGER)

@@ -1,5 +1,7 @@
 """Deletes an object whose place another will take: by `force`, or for the next run of a hook."""
 
+from collections.abc import Collection
+
 from api.v1alpha1 import names
 from api.v1alpha1.names import Reason
 from reconcile.cluster.context import ClusterContext
@@ -13,6 +15,7 @@ from reconcile.cluster.deletion_rules import (
     grounds_for_recreation,
 )
 from reconcile.errors import NotApprovedError, RetryableError, RevisionError, error_context
+from reconcile.kinds import CRD, NAMESPACE
 from reconcile.revision import Owner
 from reconcile.steps import waiting
 from reconcile.steps.claims import detach_claims
@@ -22,9 +25,16 @@ from ssa.objects import Object, Ref
 
 
 async def judge_recreation(
-    clients: tuple[Client, Client], owner: Owner, live: Object, desired: Object
+    clients: tuple[Client, Client],
+    owner: Owner,
+    live: Object,
+    desired: Object,
+    staying: Collection[Ref] = (),
 ) -> Ruling:
-    gate = DeletionGate(clients, owner, Purpose.RECREATE, rendered={Ref.of(live): desired})
+    """`staying` is what is rendered. That in a Namespace or of a CRD is applied again after it."""
+    ref = Ref.of(live)
+    staying = () if ref.group_kind in (NAMESPACE, CRD) else staying
+    gate = DeletionGate(clients, owner, Purpose.RECREATE, staying=staying, rendered={ref: desired})
     return await gate.judge(live)
 
 
@@ -34,10 +44,14 @@ def refusal(ruling: Ruling) -> str:
 
 
 async def require_recreatable(
-    cluster: ClusterContext, live: Object, desired: Object, consent: Consent
+    cluster: ClusterContext,
+    live: Object,
+    desired: Object,
+    consent: Consent,
+    staying: Collection[Ref] = (),
 ) -> Ruling:
     with error_context(Ref.of(live)):
-        ruling = await judge_recreation(cluster.clients, cluster.owner, live, desired)
+        ruling = await judge_recreation(cluster.clients, cluster.owner, live, desired, staying)
         if consent.permits(ruling, "recreate"):
             return ruling
         if consent.required and ruling.fate in (Fate.DELETE, Fate.HOLD):

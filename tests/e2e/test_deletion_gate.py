@@ -152,6 +152,59 @@ def test_crd_with_other_resources_is_guarded_as_a_claim_is(app, namespace, whose
     assert app.live(CRD, f"widgets.{group}") is None
 
 
+def owning(app, owner, made):
+    link = {key: owner[key] for key in ("apiVersion", "kind")}
+    link |= {key: owner["metadata"][key] for key in ("name", "uid")}
+    return app.kube.create(made | {"metadata": made["metadata"] | {"ownerReferences": [link]}})
+
+
+def test_crd_takes_no_volume_along_through_a_resource_that_is_pruned_with_it(app, namespace):
+    group = f"{namespace}.example.com"
+    operator = app.instance(crd(group, "Database"), name="operator")
+    app.deploy(
+        instances=[operator, app.instance(version("1"), obj(f"{group}/v1", "Database", "d"))]
+    )
+    owning(app, app.live("Database", "d", f"{group}/v1"), claim("data", namespace=namespace))
+    app.apply(version("1"))
+    app.fails("PruneFailed", f"takes along {PVC}/{namespace}/data")
+    assert is_there(app.live(CRD, f"databases.{group}")) and is_there(app.live(PVC, "data"))
+
+
+@pytest.mark.parametrize("inside", [claim, config_map])
+def test_owner_of_a_namespace_outlives_the_bundle_with_what_is_in_it(app, kube, namespace, inside):
+    group, name = f"{namespace}.example.com", f"{namespace}-t"
+    app.sandbox.install_crds([crd(group, "Tenant", "Cluster")])
+    app.deploy(obj(f"{group}/v1", "Tenant", name))
+    owning(app, kube.get(f"{group}/v1", "Tenant", "", name), obj("v1", "Namespace", name))
+    kube.create(inside("theirs", namespace=name))
+    app.delete()
+    assert is_there(kube.get(f"{group}/v1", "Tenant", "", name))
+
+
+def test_force_takes_no_rendered_object_along(app):
+    seed = secret("seed", {"a": "b"})
+    app.deploy(frozen("1"), seed, force=True)
+    owner = {"apiVersion": "v1", "kind": "ConfigMap", "name": "settings"}
+    owner["uid"] = app.uid("ConfigMap", "settings")
+    app.edit("Secret", "seed", {"metadata": {"ownerReferences": [owner]}})
+    app.apply(frozen("2"), seed, force=True)
+    app.fails("ReconciliationFailed", f"would take along Secret/{app.namespace}/seed")
+
+
+@pytest.mark.parametrize("is_by_hand", [True, False])
+def test_keep_annotation_outlasts_a_recreation_unless_the_render_dropped_it(app, is_by_hand):
+    def forced(text, **more):
+        marks = {names.ACTION_FORCE: "enabled"} | more
+        return config_map("settings", {"v": text}, immutable=True, annotations=marks)
+
+    app.deploy(forced("1", **{} if is_by_hand else KEEP))
+    if is_by_hand:
+        app.edit("ConfigMap", "settings", {"metadata": {"annotations": KEEP}})
+    app.deploy(forced("2"))
+    app.delete()
+    assert data(app) == ({"v": "2"} if is_by_hand else None)
+
+
 def test_custom_resources_go_before_an_operator_of_a_later_instance(app, namespace):
     group = f"{namespace}.k8s.io"
     definition = crd(group, "Gateway")

@@ -3,8 +3,8 @@
 import pytest
 
 from api.v1alpha1 import names
-from tests.e2e.lifecycle import NO_TIMERS, approve, data, runs, version
-from tests.e2e.objects import claim, deployment, job
+from tests.e2e.lifecycle import NO_TIMERS, approve, data, pending_plan, runs, version
+from tests.e2e.objects import claim, config_map, deployment, job
 
 OBJECTS = [("PersistentVolumeClaim", "data"), ("Deployment", "web"), ("ConfigMap", "settings")]
 
@@ -114,3 +114,17 @@ def test_bundle_is_merged_into_one_that_is_suspended(app):
     heir.deploy(instances=[own, heir.instance(*content(), name="app")], suspend=True)
     app.delete()
     assert_taken_over(app, before, "heir", "heir", "heir")
+
+
+def test_one_off_object_that_is_adopted_outlives_its_former_bundle(app):
+    def seed(text):
+        return config_map("seed", {"v": text}, annotations={names.ACTION_ONE_OFF: "enabled"})
+
+    new = app.sibling("new")
+    app.deploy(seed("first"))
+    new.apply(seed("second"), adopt=True, approval="Manual")
+    assert "adopted" in pending_plan(new)["changes"][0]
+    approve(new)
+    new.ready()
+    app.delete()
+    assert data(app, "seed") == {"v": "first"}

@@ -13,7 +13,7 @@ from tests.e2e.lifecycle import (
     runs,
     version,
 )
-from tests.e2e.objects import deployment, job, obj, pod_template
+from tests.e2e.objects import claim, deployment, job, obj, pod_template
 
 
 def account(name, hook):
@@ -190,7 +190,7 @@ def test_failed_delete_hook_keeps_its_instance_however_many_revisions_follow(app
         app.apply(version(text), **NO_TIMERS)
         app.fails("HookFailed", "backup")
     app.reconcile()
-    assert data(app, "db") and len(app.get()["status"]["history"]) == 5
+    assert data(app, "db") == {"v": "1"}
 
 
 def test_instance_that_returns_after_its_objects_were_deleted_is_installed_anew(app):
@@ -213,3 +213,29 @@ def test_upgrade_that_returns_before_its_revert_has_ended_runs_its_hooks_again(a
     started(app, "leave")
     app.apply(*new, **NO_TIMERS)
     has_run(app, "enter", 2)
+
+
+def test_job_whose_run_the_first_release_had_not_noted_is_not_run_again(own_app, start_controller):
+    app, controller = own_app, start_controller()
+    app.apply(version("1"), job("migrate", hook="pre-install", hold=True), **NO_TIMERS)
+    uid = started(app, "migrate")["metadata"]["uid"]
+
+    def name_an_earlier_run():
+        instances = [app.get()["status"]["instances"][0] | {"hookRun": "earlier"}]
+        place = names.API_VERSION, names.KIND, app.namespace, app.name
+        app.kube.patch(*place, {"status": {"instances": instances}}, subresource="status")
+
+    restart(controller, name_an_earlier_run)
+    app.release("migrate")
+    app.ready()
+    assert app.uid("Job", "migrate") == uid
+
+
+def test_volume_that_a_delete_hook_has_written_to_is_pruned_only_with_a_yes(app):
+    backup = claim("backup", annotations={names.HOOK: "pre-delete"}), job("dump", hook="pre-delete")
+    db = app.instance(version("1", "db"), *backup, name="db")
+    app.deploy(instances=[app.instance(version("1")), db])
+    app.apply(version("1"))
+    app.fails("PruneFailed", "backup, since it holds data")
+    assert data(app, "db") is None
+    assert "deletionTimestamp" not in app.live("PersistentVolumeClaim", "backup")["metadata"]

@@ -13,7 +13,7 @@ from hack.storm.encryption import encrypted
 from reconcile.text.masking import Masker
 from ssa.explain import pod_trouble
 from tests.e2e.app import RAW
-from tests.e2e.objects import secret
+from tests.e2e.objects import crd, obj, secret
 from tests.packaging.programs import cli
 
 MARKER = "sesame-7f3a9c1e"
@@ -150,3 +150,25 @@ def test_a_secret_in_a_pods_message_is_masked_before_it_is_folded_and_cut():
     waiting = {"reason": "InvalidImageName", "message": f'{"x" * 170} "{secret}": invalid format'}
     pod = {"status": {"containerStatuses": [{"name": "a", "state": {"waiting": waiting}}]}}
     assert pod_trouble(pod, Masker([secret]).mask).endswith('"***": invalid format)')
+
+
+@pytest.mark.parametrize("when", ["during the rollout", "after it"])
+def test_password_that_was_rotated_is_still_masked(app, namespace, when):
+    group = f"{namespace}.example.com"
+    app.sandbox.install_crds([crd(group, "Database")])
+    database = obj(f"{group}/v1", "Database", "db")
+
+    def quote_the_old_password():
+        failed = {"type": "Stalled", "status": "True", "message": f"no login with {MARKER}"}
+        place = f"{group}/v1", "Database", namespace, "db"
+        app.kube.patch(*place, {"status": {"conditions": [failed]}}, subresource="status")
+
+    app.deploy(secret("login", {"password": MARKER}), database)
+    if when == "during the rollout":
+        quote_the_old_password()
+    app.apply(secret("login", {"password": "something-else"}), database, timeout="1s")
+    if when == "after it":
+        app.ready()
+        quote_the_old_password()
+    app.reaches("Ready", "False", text="no login with")
+    assert MARKER not in json.dumps(app.get()["status"])

@@ -37,8 +37,17 @@ def told(plan):
 
 def test_uninstall_goes_stage_by_stage_in_reverse_between_its_hooks():
     plan = make_uninstall_plan(*installed(), StoredHistory((INSTALLED,)))
-    assert told(plan)[:5] == ["pre-delete", "delete b", "delete a", "post-delete", "DeleteRecord"]
+    assert told(plan)[:3] == ["pre-delete", "delete b", "delete a"]
+    assert told(plan)[3:6] == ["NoteUninstalled", "post-delete", "DeleteRecord"]
     assert {ref.name for ref in plan.removal[-1].refs} >= {"pre-delete", "post-delete"}
+
+
+def test_pre_delete_hooks_do_not_run_once_the_objects_are_gone():
+    state, inventory = installed()
+    gone = [status.model_copy(update={"uninstalled": True}) for status in state.instances]
+    state = state.model_copy(update={"instances": gone})
+    steps = told(make_uninstall_plan(state, inventory, StoredHistory((INSTALLED,))))
+    assert "pre-delete" not in steps and "post-delete" in steps
 
 
 def test_uninstall_without_stored_revisions_goes_by_the_inventory():

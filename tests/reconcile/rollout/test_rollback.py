@@ -83,7 +83,9 @@ def test_failure_goes_back_to_the_last_applied_revision_if_there_is_one():
 
 def test_failure_does_not_go_back_to_what_somebody_was_rolling_back_from():
     progress = begin(complete(complete(no_progress(), V1), V2), V1, rollback=True)
+    assert rollback.after_failure(begin(progress, V1).state, "why") is None
     assert rollback.after_failure(begin(progress, V3).state, "why") is None
+    assert rollback.after_failure(begin(complete(progress, V2), V3).state, "why").id == V2.id
 
 
 @pytest.mark.parametrize(
