@@ -161,6 +161,8 @@ class HistoryEntry(StatusModel):
     """Fingerprint of the inputs that are the same on every cluster."""
     delete_hooks: bool | None = None
     """Whether the revision has hooks to run on deletion."""
+    secret_values: bool | None = None
+    """Whether it was rendered from secret values, which its objects may show."""
     cue_version: str | None = None
     """Version of the cue program that rendered the revision."""
     promoted_from: str | None = None

@@ -1470,6 +1470,9 @@ spec:
                     deleteHooks:
                       type: boolean
                       description: Whether the revision has hooks to run on deletion.
+                    secretValues:
+                      type: boolean
+                      description: Whether it was rendered from secret values, which its objects may show.
                     cueVersion:
                       type: string
                       description: Version of the cue program that rendered the revision.
@@ -1978,6 +1981,9 @@ spec:
                           deleteHooks:
                             type: boolean
                             description: Whether the revision has hooks to run on deletion.
+                          secretValues:
+                            type: boolean
+                            description: Whether it was rendered from secret values, which its objects may show.
                           cueVersion:
                             type: string
                             description: Version of the cue program that rendered the revision.

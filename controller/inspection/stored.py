@@ -46,7 +46,8 @@ async def read_revisions(client: Client, bundle: Bundle, target: TargetStatus) -
             revisions[entry.id] = await store.revision(entry.digest)
         except ReconcileError as error:
             problem = problem or error.message
-    blind = bool(problem) and _may_use_secrets(bundle.spec)
+    had_secrets = any(e.secret_values for e in target.history or () if e.id not in revisions)
+    blind = had_secrets or (bool(problem) and _may_use_secrets(bundle.spec))
     ids = {entry.digest: entry.id for entry in target.history or ()}
     return StoredRevisions(revisions, problem, blind, ids)
 
@@ -59,6 +60,7 @@ async def read_inventory(client: Client, bundle: Bundle, target: TargetStatus) -
 
 
 def _may_use_secrets(spec: BundleSpec) -> bool:
+    """The first release did not note it for each revision."""
     kinds = {entry.kind for instance in spec.instances or () for entry in instance.values_from}
     queries = spec.runtime and (spec.runtime.files or spec.runtime.values)
     return bool("Secret" in kinds or spec.decryption or queries)

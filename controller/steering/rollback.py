@@ -10,7 +10,7 @@ from controller.inspection import verdict
 from controller.inspection.stored import StoredRevisions, read_revisions
 from controller.steering import patches
 from reconcile.revision import Revision
-from reconcile.rollback_request import RollbackRequest, format_requests
+from reconcile.rollback_request import RollbackRequest, format_requests, parse_requests
 from reconcile.text.masking import Masker
 from reconcile.text.messages import annotate_advice
 from ssa.client import Client
@@ -18,6 +18,11 @@ from ssa.objects import Object
 
 
 def going_back(bundle: Bundle, entry: HistoryEntry, instance: str | None, pin: bool) -> Object:
+    if instance and _is_pinned_as_a_whole(bundle):
+        raise UserError(
+            f"Bundle {bundle.name} is pinned as a whole, and this would release its other "
+            "instances; roll it back without --instance, or release it first"
+        )
     others = _requests_in_force(bundle, but=instance) if instance else []
     value = _unspent(bundle, format_requests([*others, RollbackRequest(entry.id, instance, pin)]))
     return patches.asking({ROLLBACK_TO: value})
@@ -72,13 +77,15 @@ def choose(bundle: Bundle, wanted: str | None) -> HistoryEntry:
     histories = [target.history for target in targets if target.history]
     see = f"see {verdict.command('history', bundle)}"
     if wanted:
+        # Where it is not the newest, the rollback has something to change, and to show.
+        histories.sort(key=lambda history: history[0].id.startswith(wanted))
         if entry := verdict.find_entry([e for history in histories for e in history], wanted):
             return entry
         raise UserError(f"Bundle {bundle.name} has no stored revision {wanted!r}; {see}")
     # After a rollback, the previous revision is the one that failed. Nobody means that by "back".
     if hold := next((target.hold for target in targets if target.hold), None):
         raise UserError(f"Bundle {bundle.name} is already rolled back to {hold.id}; name an id")
-    history = _moved_last(bundle).history or []
+    history = [entry for entry in _moved_last(bundle).history or () if not entry.rejected]
     if history and (entry := verdict.last_good_before(history, history[0])):
         return entry
     raise UserError(f"Bundle {bundle.name} has no earlier revision that succeeded; {see}")
@@ -103,7 +110,8 @@ async def target(
         raise UserError(f"instance {instance} is already rolled back to {held.id}; name an id")
     for entry in state.history or ():
         digest = _digest(stored.revisions.get(entry.id), instance)
-        if entry.result is Result.SUCCEEDED and digest not in (None, _digest(now, instance)):
+        is_good = entry.result is Result.SUCCEEDED and not entry.rejected
+        if is_good and digest not in (None, _digest(now, instance)):
             return entry
     see = verdict.command("history", bundle)
     raise UserError(
@@ -120,7 +128,8 @@ def _moved_last(bundle: Bundle) -> TargetStatus:
 
 
 def state_with(bundle: Bundle, entry: HistoryEntry) -> TargetStatus:
-    return next(t for t in verdict.targets(bundle).values() if entry in (t.history or ()))
+    having = [t for t in verdict.targets(bundle).values() if entry in (t.history or ())]
+    return min(having, key=lambda target: (target.history or ())[:1] == [entry])
 
 
 def _newest(state: TargetStatus, stored: StoredRevisions) -> Revision | None:
@@ -142,17 +151,31 @@ def _with_older_secrets(old: Revision, now: Revision) -> Iterator[str]:
 
 
 def held_instances(bundle: Bundle) -> list[HeldInstance]:
-    holds = (target.hold for target in verdict.targets(bundle).values() if target.hold)
+    """A cluster that has not heard of the last request yet counts least."""
+    asked = bundle.metadata.annotations.get(ROLLBACK_TO, "").strip()
+    targets = verdict.targets(bundle).values()
+    in_order = sorted(targets, key=lambda target: target.last_handled_rollback_to == asked)
+    holds = (target.hold for target in in_order if target.hold)
     return list({held.name: held for hold in holds for held in hold.instances or ()}.values())
 
 
 def _requests_in_force(bundle: Bundle, but: str | None) -> list[RollbackRequest]:
     """The annotation has all requests, so those for other instances must be written again."""
+    # A cluster that is unreachable still shows the holds that were released since.
+    asked = bundle.metadata.annotations.get(ROLLBACK_TO, "").strip()
+    named = {request.instance for request in parse_requests(asked)} if asked else set()
     return [
         RollbackRequest(held.id, held.name, bool(held.pinned))
         for held in held_instances(bundle)
-        if held.trigger == "Annotation" and held.name != but
+        if held.trigger == "Annotation" and held.name != but and named & {held.name, None}
     ]
+
+
+def _is_pinned_as_a_whole(bundle: Bundle) -> bool:
+    is_lasting = bundle.spec.rollback.hold == "UntilReleased"
+    holds = (target.hold for target in verdict.targets(bundle).values() if target.hold)
+    is_asked = ROLLBACK_TO in bundle.metadata.annotations
+    return is_asked and any(not hold.instances and (hold.pinned or is_lasting) for hold in holds)
 
 
 def _unspent(bundle: Bundle, value: str) -> str:

@@ -35,7 +35,8 @@ def placements(status: Object) -> tuple[Placement, ...]:
             module = instance.get("module") or {}
             where = module.get("repository") or instance["name"]
             version = module.get("version") or module.get("digest") or ""
-            remark = _remark({stage["phase"] for stage in stages})
+            phases = {stage["phase"] for stage in stages}
+            remark = "being removed" if target.get("removing") else _remark(phases)
             clusters = found.setdefault((where, version, instance["name"], remark), [])
             clusters += [target["name"]] if target is not status else []
     return tuple(Placement(m, v, i, tuple(sorted(on)), r) for (m, v, i, r), on in found.items())

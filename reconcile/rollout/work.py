@@ -239,6 +239,7 @@ def _new_entry(revision: Revision, digest: str, inputs: Inputs) -> HistoryEntry:
         inputs=inputs.fingerprint,
         shared_inputs=inputs.shared_fingerprint,
         delete_hooks=revision.has_delete_hooks or None,
+        secret_values=bool(revision.secrets) or None,
         cue_version=inputs.cue_version or None,
         promoted_from=record.revision if (record := inputs.promotion.pinned_to) else None,
     )
@@ -254,5 +255,6 @@ def _as_held(base: HistoryEntry, revision: Revision, digest: str, hold: Hold) ->
             [base.shared_inputs, [h.name for h in hold.instances or ()]], 64
         ),
         "delete_hooks": revision.has_delete_hooks or None,
+        "secret_values": bool(revision.secrets) or None,
     }
     return base.model_copy(update=fields)

@@ -35,6 +35,7 @@ def _row(cluster: str, target: TargetStatus, entry: HistoryEntry) -> list[str | 
     remarks = {
         "applied": entry.id == target.last_applied_id,
         "rollback": entry.rollback,
+        "rejected": entry.rejected,
         "held": target.hold and target.hold.id == entry.id,
     }
     remark = ", ".join(word for word, applies in remarks.items() if applies)

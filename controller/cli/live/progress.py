@@ -37,6 +37,7 @@ def _stages(bundle: Bundle) -> dict[str, tuple[Phase, str]]:
     return {
         verdict.place(cluster, instance.name, stage.name): (stage.phase, stage.message or "")
         for cluster, target in verdict.targets(bundle).items()
+        if not target.removing
         for instance in target.instances or ()
         for stage in instance.stages
     }
@@ -48,8 +49,7 @@ def _activity(bundle: Bundle) -> str:
     if ready is None or ready.reason not in UNDER_WAY:
         return ""
     # While a stage is applied, Ready's message repeats the line that is printed for the stage.
-    instances = (i for target in verdict.targets(bundle).values() for i in target.instances or ())
-    applying = any(stage.phase is Phase.APPLYING for i in instances for stage in i.stages)
+    applying = any(phase is Phase.APPLYING for phase, _ in _stages(bundle).values())
     return "" if applying else ready.message
 
 

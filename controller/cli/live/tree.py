@@ -114,7 +114,7 @@ async def show(
 
 def _suspect(bundle: Bundle, target: TargetStatus) -> HistoryEntry | None:
     """The revision to blame. One that succeeded may explain bad health, but not a failed build."""
-    entry = verdict.suspect(target)
+    entry = None if target.removing else verdict.suspect(target)
     healthy = bundle.status.condition(ConditionType.HEALTHY)
     fine = isinstance(target, ClusterStatus) and target.ready
     unhealthy = healthy is not None and healthy.status == "False" and not fine

@@ -177,6 +177,10 @@ def test_a_secret_value_that_is_no_longer_an_input_stays_hidden(cli, app, restri
     result = no_secrets("diff", *plain).exits(1)
     assert "- '***'\n    + public" in result.out and "live values are hidden" in result.out
 
+    app.apply(config_map("dsn", {"url": "public"}), approval="Manual")
+    app.fails("ApprovalRequired")
+    assert_hidden(no_secrets("diff", "app").exits(1).text, MARKER)
+
 
 def test_drift_and_a_local_copy_of_the_module_show(cli, app):
     app.deploy(config_map("a"), drift={"mode": "Disabled"})
