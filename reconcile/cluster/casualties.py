@@ -9,6 +9,7 @@ are looked for in the kinds that hold state.
 import time
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from api.v1alpha1 import names
 from reconcile.cluster.deletion_rules import Casualty, Concern, Purpose, is_confirmed
@@ -102,14 +103,21 @@ class CasualtySearch:
         objects, unlisted = await self._list([kind], "")
         found = await self._contents(objects, unlisted, "", purpose)
         refs = sorted(map(Ref.of, objects), key=lambda ref: (ref not in self._doomed, ref))
-        searched = list(dict.fromkeys(ref.namespace for ref in refs))[:_NAMESPACES_SEARCHED]
+        # A cluster-scoped resource may own a Namespace, and so counts as one.
+        searched = list(dict.fromkeys(r.namespace or r.name for r in refs))[:_NAMESPACES_SEARCHED]
         for obj in objects:
             ref = Ref.of(obj)
-            if ref.namespace in searched and "deletionTimestamp" not in obj["metadata"]:
-                # An uninstall may delete the volumes of its own resources.
-                is_own = purpose is Purpose.UNINSTALL and ref in self._doomed
-                along = await self._descendants(obj, purpose)
-                found += [c for c in along if not (is_own and c.concern is Concern.DATA)]
+            if (ref.namespace or ref.name) not in searched or "deletionTimestamp" in obj[
+                "metadata"
+            ]:
+                continue
+            along = await self._descendants(obj, purpose)
+            # An uninstall may delete the volumes of its own resources.
+            if purpose is Purpose.UNINSTALL and (
+                ref in self._doomed or await self._goes_with_ours(obj)
+            ):
+                along = [c for c in along if c.is_bystander or c.concern is not Concern.DATA]
+            found += along
         return found
 
     async def _contents(
@@ -138,8 +146,10 @@ class CasualtySearch:
                     continue
                 uids.append(obj["metadata"]["uid"])
                 concern = self._concern(obj, purpose)
-                if concern and Ref.of(obj).group_kind == NAMESPACE:
-                    found += await self._in_namespace(obj["metadata"]["name"], purpose)
+                is_live = "deletionTimestamp" not in obj["metadata"]
+                if is_live and Ref.of(obj).group_kind == NAMESPACE:
+                    inside = await self._in_namespace(obj["metadata"]["name"], purpose)
+                    found += [replace(casualty, is_bystander=True) for casualty in inside]
                 # What an object's controller has made is part of it, whatever labels were copied.
                 made = any(reference.get("controller") for reference in _owners(obj))
                 if concern is Concern.FOREIGN and (made or not names_other_owner(obj, self._owner)):

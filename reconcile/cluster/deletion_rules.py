@@ -55,6 +55,8 @@ class Casualty:
 
     ref: Ref
     concern: Concern
+    # Whether it goes only because it is in a Namespace that the object owns.
+    is_bystander: bool = False
 
     def __str__(self) -> str:
         unknown = self.concern is Concern.UNKNOWN
@@ -128,7 +130,8 @@ def rule(
     detaches = _must_detach_claims(live, purpose, along)
     along = tuple(c for c in along if not (detaches and c.ref.group_kind == PVC))
     if kept := [c for c in along if c.concern is Concern.KEPT]:
-        return Ruling(ref, Fate.RELEASE, f"it would take along {_listed(kept)}, which must stay")
+        why = f"it would take along {_listed(kept)}, which must stay"
+        return Ruling(ref, Fate.RELEASE, why, tuple(kept))
     holds_data = ref.group_kind in VOLUMES
     clauses = ["holds data"] * holds_data + [f"takes along {_listed(along)}"] * bool(along)
     why = f"it {' and '.join(clauses)}" if clauses else ""
@@ -137,10 +140,7 @@ def rule(
     elif purpose is Purpose.UNINSTALL:
         # Nobody is there to ask once the Bundle is gone, so what is not its own is kept.
         contains = ref.group_kind in (NAMESPACE, CRD)
-        emptied = {c.ref.name for c in along if c.ref.group_kind == NAMESPACE}
-        foreign = any(
-            contains or c.concern is not Concern.DATA or c.ref.namespace in emptied for c in along
-        )
+        foreign = any(contains or c.is_bystander or c.concern is not Concern.DATA for c in along)
         fate = Fate.RELEASE if foreign else Fate.DELETE
     else:
         fate = Fate.HOLD

@@ -138,9 +138,12 @@ def labels_on_adoption(owner: Owner, desired: Object) -> dict[str, str | None]:
 
 def keep_set_by_others(live: Object) -> dict[str, str]:
     """The annotation that keeps the object, if no render has put it there."""
-    path = "fieldsV1", "f:metadata", "f:annotations"
-    others = (e for e in entries(live) if e.get("manager") != names.FIELD_MANAGER)
-    is_theirs = any(f"f:{names.ACTION_PRUNE}" in mapping(entry, *path) for entry in others)
+    is_theirs = any(
+        f"f:{names.ACTION_PRUNE}" in mapping(entry, "fieldsV1", "f:metadata", part)
+        for entry in entries(live)
+        if entry.get("manager") != names.FIELD_MANAGER
+        for part in ("f:annotations", "f:labels")
+    )
     return keep_annotation(live) if is_theirs else {}
 
 

@@ -237,7 +237,8 @@ class _Look:
             return await self._recreation(entry, obj)
         if Ref.of(obj).group_kind in ownership.HOLDS_DATA:
             return None
-        gate = self._gate(Purpose.PRUNE, [Ref.of(obj)], (), {Ref.of(obj): obj})
+        staying = set(map(Ref.of, self.plan.revision.objects())) - {Ref.of(obj)}
+        gate = self._gate(Purpose.PRUNE, [Ref.of(obj)], staying, {Ref.of(obj): obj})
         # It is applied before it is deleted, and then has the annotations that are rendered.
         marks = {"labels": labels(obj), "annotations": annotations(obj)}
         applied = (

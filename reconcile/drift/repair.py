@@ -165,6 +165,9 @@ class _Inspection:
             return
         live = await cluster.client.get(ref)
         digest, drift = desired.digest, ""
+        spec = cluster.bundle.spec
+        if live and ownership.takes_labels_only(spec, cluster.owner, live, desired.object):
+            self.taken.append(ref)
         if live and ownership.is_left_alone(live):
             digest, drift = "", left_alone(ref)
             if known is None or known.drift != drift:

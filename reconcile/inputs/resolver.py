@@ -210,7 +210,7 @@ class _ClusterInputs:
         else:
             spec_overrides.check_instances(spec.overrides, [i.name for i in spec.instances or ()])
         for instance in spec.instances or ():
-            self._instances.append(await self._inline(instance))
+            await self._add_inline(instance)
         return await self._inputs(name, same_modules)
 
     def _source_ref(self) -> Ref:
@@ -225,7 +225,7 @@ class _ClusterInputs:
         self._file_sets.append(files)
         return files
 
-    async def _inline(self, instance: Instance) -> InstanceInputs:
+    async def _add_inline(self, instance: Instance) -> None:
         module, references = instance.module, self._references
         applied = spec_overrides.for_instance(self._overrides, instance.name)
         if source := module.source_ref:
@@ -251,8 +251,9 @@ class _ClusterInputs:
             tuple(instance.depends_on),
         )
         inputs = await self._overridden(inputs, applied)
+        # A denial is masked by the secrets of the instances that are known by then.
+        self._instances.append(inputs)
         await self._enforce(rules, inputs)
-        return inputs
 
     async def _registry_module(
         self, instance: str, url: str, own: ModuleVersion, applied: Sequence[Applied]

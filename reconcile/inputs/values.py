@@ -220,11 +220,13 @@ def _at(
 ) -> Values:
     content = as_type(text, type_, origin)
     secrets = frozenset([text, *leaves(content)] if secret else ())
+    has_secret_keys = secret and isinstance(content, dict | list)
+    # CUE sees a number as it is spelt, which JSON would not tell apart.
+    spelling = [] if isinstance(content, str) else [repr(content)]
     for key in reversed(path):
         content = {key: content}
-    return Values(
-        ValuesLayer(origin, content, secret), digest(content, secret), secrets, per_cluster
-    )
+    layer = ValuesLayer(origin, content, secret, secret_keys=has_secret_keys)
+    return Values(layer, digest(content, secret, *spelling), secrets, per_cluster)
 
 
 def _single_value(

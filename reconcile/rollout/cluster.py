@@ -121,7 +121,9 @@ class ClusterRollout:
                 await self.prepare(bad_spec)
                 return
             self._take(work)
-            self._drop_outlived_approval(reached)
+            # A plan that writes the applied revision again is found when the cluster is judged.
+            applied = reached.at.state.last_applied_id
+            self._drop_approval_unless(reached, work.plan.revision.id if work else applied)
         if self.bundle.spec.depends_on and not bad_spec:
             await self._await_dependencies()
 
@@ -248,12 +250,9 @@ class ClusterRollout:
             is_new=content or inputs,
         )
 
-    def _drop_outlived_approval(self, reached: Reached) -> None:
-        """A revision that was approved and then taken back has another id when it returns."""
-        state = reached.at.state
-        # A plan that writes the applied revision again is found only when the cluster is judged.
-        wanted = self.work.plan.revision.id if self.work else state.last_applied_id
-        clearance = state.clearance
+    def _drop_approval_unless(self, reached: Reached, wanted: str | None) -> None:
+        """A plan that was approved and then taken back has another id when it returns."""
+        clearance = reached.at.state.clearance
         if self.inputs and clearance and not clearance.started and clearance.id != wanted:
             reached.at.progress.revoke_approval()
 
@@ -339,6 +338,7 @@ class ClusterRollout:
         taken = self.findings.taken if bundle.spec.adopt and asked else frozenset()
         work = await reached.finder.reapply(self.findings.unowned | taken)
         self._has_reapplied = work is not None
+        self._drop_approval_unless(reached, work.plan.revision.id if work else None)
         return work
 
     def _judged(self, reached: Reached, stopped: Verdict | None) -> Verdict:

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from typing import NoReturn
 
 from api.v1alpha1 import Bundle
+from api.v1alpha1.names import Reason
 from reconcile.cluster.context import ClusterContext
 from reconcile.context import PassContext
 from reconcile.errors import ReconcileError, Superseded, error_context
@@ -104,12 +105,18 @@ class PinnedInputs:
 
     async def _compare(self, clusters: Iterable[str], refresh: bool) -> None:
         resolution, failure = self._begin(refresh), None
+        # What has failed is tried in the same way again. An older lookup of a tag would succeed,
+        # and end this pass for one that fails alike.
+        retry = self._begin(True) if self._context.refresh and not refresh else resolution
         for target, fingerprint in map(self._pinned.__getitem__, clusters):
             try:
                 with error_context(""):
-                    if (await resolution.inputs(target)).fingerprint != fingerprint:
+                    inputs = await (resolution if fingerprint else retry).inputs(target)
+                    if inputs.fingerprint != fingerprint:
                         raise Superseded
             except ReconcileError as exc:
+                if fingerprint and exc.reason is Reason.POLICY_DENIED:
+                    raise Superseded from None
                 failure = failure or (exc if fingerprint else None)
         if failure:
             raise failure

@@ -8,6 +8,7 @@ from reconcile.cluster.context import ClusterContext
 from reconcile.cluster.deletion_gate import DeletionGate
 from reconcile.cluster.deletion_rules import (
     DELETION_TRIES,
+    Concern,
     Consent,
     Fate,
     Purpose,
@@ -40,6 +41,8 @@ async def judge_recreation(
 
 def refusal(ruling: Ruling) -> str:
     remedy = f"annotate it {names.ACTION_FORCE}=enabled, or delete it yourself"
+    if any(casualty.concern is Concern.KEPT for casualty in ruling.along):
+        remedy = "delete it yourself, with --cascade=orphan to keep what it owns"
     return f"it would have to be recreated, but {ruling.why}; to go ahead, {remedy}"
 
 

@@ -9,7 +9,6 @@ if the plain one does not build. If both build, and differ, the user is told.
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -62,9 +61,12 @@ async def _alone(loader: LayerLoader, layer: ValuesLayer, plain: LoadedLayer) ->
     tree = (await loader.load_defaults(plain.origin, layer.content)).tree
     if "*" in code_only(layer.content):
         source = f"{layer.content}\n{choices.probe('values', tree)}\n"
-        with suppress(CueError, ValueError):
+        try:
             answers = await loader.evaluate(source, "values.cue", f"--expression={choices.PROBE}")
             tree = choices.with_alternatives(tree, answers)
+        except (CueError, ValueError) as exc:
+            if isinstance(exc, CueLimitError):
+                raise
     return replace(plain, tree=tree)
 
 

@@ -155,7 +155,7 @@ def test_crd_with_other_resources_is_guarded_as_a_claim_is(app, namespace, whose
 def owning(app, owner, made):
     link = {key: owner[key] for key in ("apiVersion", "kind")}
     link |= {key: owner["metadata"][key] for key in ("name", "uid")}
-    return app.kube.create(made | {"metadata": made["metadata"] | {"ownerReferences": [link]}})
+    return app.kube.apply(made | {"metadata": made["metadata"] | {"ownerReferences": [link]}})
 
 
 def test_crd_takes_no_volume_along_through_a_resource_that_is_pruned_with_it(app, namespace):
@@ -170,15 +170,22 @@ def test_crd_takes_no_volume_along_through_a_resource_that_is_pruned_with_it(app
     assert is_there(app.live(CRD, f"databases.{group}")) and is_there(app.live(PVC, "data"))
 
 
-@pytest.mark.parametrize("inside", [claim, config_map])
-def test_owner_of_a_namespace_outlives_the_bundle_with_what_is_in_it(app, kube, namespace, inside):
+@pytest.mark.parametrize(
+    ("inside", "is_rendered", "is_owned"),
+    [(claim, False, False), (config_map, False, False), (claim, True, False), (claim, False, True)],
+)
+def test_owner_of_a_namespace_outlives_the_bundle_with_what_is_in_it_and_not_its_own(
+    app, kube, namespace, inside, is_rendered, is_owned
+):
     group, name = f"{namespace}.example.com", f"{namespace}-t"
+    space, place = obj("v1", "Namespace", name), (f"{group}/v1", "Tenant", "", name)
     app.sandbox.install_crds([crd(group, "Tenant", "Cluster")])
-    app.deploy(obj(f"{group}/v1", "Tenant", name))
-    owning(app, kube.get(f"{group}/v1", "Tenant", "", name), obj("v1", "Namespace", name))
-    kube.create(inside("theirs", namespace=name))
+    app.deploy(obj(f"{group}/v1", "Tenant", name), *[space] * is_rendered)
+    owning(app, kube.get(*place), space)
+    content = inside("theirs", namespace=name)
+    owning(app, kube.get(*place), content) if is_owned else kube.create(content)
     app.delete()
-    assert is_there(kube.get(f"{group}/v1", "Tenant", "", name))
+    assert is_there(kube.get(*place)) != is_owned
 
 
 def test_force_takes_no_rendered_object_along(app):
@@ -188,21 +195,22 @@ def test_force_takes_no_rendered_object_along(app):
     owner["uid"] = app.uid("ConfigMap", "settings")
     app.edit("Secret", "seed", {"metadata": {"ownerReferences": [owner]}})
     app.apply(frozen("2"), seed, force=True)
-    app.fails("ReconciliationFailed", f"would take along Secret/{app.namespace}/seed")
+    message = app.fails("ReconciliationFailed", f"would take along Secret/{app.namespace}/seed")
+    assert "--cascade=orphan" in message
 
 
-@pytest.mark.parametrize("is_by_hand", [True, False])
-def test_keep_annotation_outlasts_a_recreation_unless_the_render_dropped_it(app, is_by_hand):
+@pytest.mark.parametrize("by_hand", ["annotations", "labels", None])
+def test_keep_annotation_outlasts_a_recreation_unless_the_render_dropped_it(app, by_hand):
     def forced(text, **more):
         marks = {names.ACTION_FORCE: "enabled"} | more
         return config_map("settings", {"v": text}, immutable=True, annotations=marks)
 
-    app.deploy(forced("1", **{} if is_by_hand else KEEP))
-    if is_by_hand:
-        app.edit("ConfigMap", "settings", {"metadata": {"annotations": KEEP}})
+    app.deploy(forced("1", **{} if by_hand else KEEP))
+    if by_hand:
+        app.edit("ConfigMap", "settings", {"metadata": {by_hand: KEEP}})
     app.deploy(forced("2"))
     app.delete()
-    assert data(app) == ({"v": "2"} if is_by_hand else None)
+    assert data(app) == ({"v": "2"} if by_hand else None)
 
 
 def test_custom_resources_go_before_an_operator_of_a_later_instance(app, namespace):

@@ -116,12 +116,15 @@ def test_bundle_is_merged_into_one_that_is_suspended(app):
     assert_taken_over(app, before, "heir", "heir", "heir")
 
 
-def test_one_off_object_that_is_adopted_outlives_its_former_bundle(app):
+@pytest.mark.parametrize("is_ready_before", [False, True])
+def test_one_off_object_that_is_adopted_outlives_its_former_bundle(app, is_ready_before):
     def seed(text):
         return config_map("seed", {"v": text}, annotations={names.ACTION_ONE_OFF: "enabled"})
 
     new = app.sibling("new")
     app.deploy(seed("first"))
+    if is_ready_before:
+        new.deploy(seed("second"))
     new.apply(seed("second"), adopt=True, approval="Manual")
     assert "adopted" in pending_plan(new)["changes"][0]
     approve(new)

@@ -5,6 +5,7 @@ import json
 from api.v1alpha1 import names
 from tests.e2e.app import RAW_REPOSITORY
 from tests.e2e.lifecycle import NO_TIMERS, data, is_repaired, shows, version
+from tests.e2e.objects import deployment
 from tests.packaging.programs import cli
 from tests.reconcile.inputs import echo
 
@@ -34,6 +35,18 @@ def test_each_rule_stalls_a_bundle_until_the_file_changes(own_app, start_control
     is_repaired(app)
     write(policy, {"name": "others", "namespaces": ["team-*"], "allowedRegistries": []})
     app.ready()
+
+
+def test_denial_ends_a_rollout_that_is_under_way(own_app, start_controller, tmp_path):
+    app, policy = own_app, tmp_path / "policy.yaml"
+    write(policy)
+    start_controller(f"--policy={policy}")
+    stages = {"first": [deployment("web", hold=True)], "second": [version("1")]}
+    app.apply(stages=stages, timeout="10m", **NO_TIMERS)
+    app.reaches("Reconciling", "True", text="waiting for Deployment")
+    write(policy, {"name": "closed", "allowedRegistries": []})
+    app.fails("PolicyDenied")
+    assert data(app) is None
 
 
 def test_broken_file_leaves_the_last_policy_in_force(own_app, start_controller, tmp_path):

@@ -4,6 +4,8 @@ import base64
 import json
 import random
 
+import httpx
+
 from api.v1alpha1 import names
 from hack.sandbox import wait_for
 from ssa.objects import condition
@@ -136,6 +138,20 @@ def test_large_revision_is_restored_without_source_or_cache(own_app, start_contr
     assert renders(controller) == 0
     app.delete()
     assert app.state_secrets() == []
+
+
+def test_requested_rollback_prunes_though_the_tag_cannot_be_looked_up(app, sandbox, namespace):
+    sandbox.push_module(RAW, namespace, "1.0.0")
+    module = {"url": f"oci://{sandbox.registry}/{namespace}", "version": "1.0.0"}
+    first = app.deploy(instances=[app.instance(version("1"), module=module)], **NO_TIMERS)
+    both = version("2"), version("1", "added")
+    app.deploy(instances=[app.instance(*both, module=module)], **NO_TIMERS)
+    tag = f"http://{sandbox.registry}/v2/{namespace}/manifests/1.0.0"
+    httpx.delete(tag, trust_env=False).raise_for_status()
+    marks = {names.ROLLBACK_TO: first["status"]["history"][0]["id"], names.REQUESTED_AT: "now"}
+    app.patch({"metadata": {"annotations": marks}})
+    app.wait(lambda bundle: bundle["status"].get("lastHandledReconcileAt"), "the request")
+    assert (data(app), data(app, "added")) == ({"v": "1"}, None)
 
 
 def test_lost_state_is_rendered_again_and_never_guessed(app):

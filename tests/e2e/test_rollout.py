@@ -190,6 +190,23 @@ def test_cluster_that_answers_again_is_left_only_in_a_window(app, fleet, pair, r
     assert leaving.live() is None
 
 
+def test_approved_removal_is_not_asked_for_again_when_another_cluster_leaves(
+    app, fleet, pair, remotes
+):
+    first, second = pair
+    kept = fleet.entry("kept", app.sandbox)
+    fleet.deploy(kept, first, second)
+    first.use(remotes[0].kubeconfig_text("expired"))
+    fleet.apply(kept, second, approval="Manual")
+    app.annotate(names.APPROVE, pending_plan(app)["id"])
+    app.fails("ReconciliationFailed", "abandon")
+    fleet.apply(kept, approval="Manual")
+    pending_plan(app)
+    first.use(remotes[0].kubeconfig.read_text())
+    app.reconcile()
+    assert first.live() is None and second.live()
+
+
 def test_soak_outlasts_a_restart_and_starts_again_after_a_relapse(
     own_app, start_controller, remotes, tmp_path
 ):

@@ -1,8 +1,9 @@
 import pytest
 
-from api.v1alpha1 import BundleSpec, names
-from reconcile.cluster.selection import among, queries
+from api.v1alpha1 import BundleSpec, KubeConfig, names
+from reconcile.cluster.selection import among, queries, select_one
 from reconcile.errors import TerminalError
+from tests.reconcile.revisions import bundle
 
 CAPI = "cluster.x-k8s.io/cluster-name"
 ALL = {"selector": {}}
@@ -78,3 +79,15 @@ def test_selector_becomes_a_query_that_its_text_cannot_widen():
     assert queries(spec({"selector": selector})) == [query]
     with pytest.raises(TerminalError, match=r"clusterSelectors\[0\]: 'a,b' cannot be a label's"):
         queries(spec(by("g", env="a,b")))
+
+
+@pytest.mark.parametrize(("listed", "name"), [("eu", None), ("us", "eu")])
+async def test_one_kubeconfig_is_not_selected_if_an_entry_has_its_secret(listed, name):
+    class Reader:
+        async def get(self, ref):
+            return found(ref.name)
+
+    entry = {"name": "one", "kubeConfig": {"secretRef": {"name": listed, "key": "value"}}}
+    asked = KubeConfig.model_validate({"secretRef": {"name": "eu"}})
+    cluster = await select_one(bundle(clusters=[entry], clusterSelectors=[ALL]), Reader(), asked)
+    assert (cluster and cluster.name) == name

@@ -111,6 +111,14 @@ async def test_a_failed_render_names_no_key_that_only_the_secret_has(world, key,
     assert "abc123" not in error.message
 
 
+async def test_a_denial_names_no_key_of_a_secret_that_is_read_as_json(world):
+    world.store("Secret", "s", {"j": '{"abc123": "alice"}'})
+    world.policy("allowedValues: [replicas]")
+    entry = SECRET | {"valuesKey": "j", "targetPath": "image", "type": "json"}
+    error = await world.failure(world.bundle({"valuesFrom": [entry]}), r"image\.\*\*\*")
+    assert "abc123" not in error.message
+
+
 async def test_keys_that_only_the_secret_has_are_among_the_secrets(world):
     world.store("Secret", "s", {"values.yaml": "replicas: 2\nimage: {abc123}"})
     rendered = await world.render(world.bundle({"valuesFrom": [SECRET]}))

@@ -154,6 +154,21 @@ async def test_a_typed_value_reaches_the_module_and_stays_secret(world):
     assert "hidden-marker" in (await world.inputs(bundle)).secrets
 
 
+async def test_number_that_is_spelt_anew_is_a_new_input(world):
+    entry = {
+        "kind": "ConfigMap",
+        "name": "c",
+        "valuesKey": "n",
+        "targetPath": "n",
+        "type": "number",
+    }
+    bundle, fingerprints = world.bundle({"valuesFrom": [entry]}), set()
+    for text in ("1.1", "1.10", "1.10\n"):
+        world.store("ConfigMap", "c", {"n": text})
+        fingerprints.add((await world.inputs(bundle)).fingerprint)
+    assert len(fingerprints) == 2
+
+
 @pytest.mark.parametrize(
     ("text", "type_", "expected"),
     [
