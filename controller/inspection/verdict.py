@@ -83,10 +83,10 @@ def last_good_before(history: list[HistoryEntry], entry: HistoryEntry) -> Histor
     index = history.index(entry)
     older = history[index + 1 :]
     # The rollback that followed a failure has moved the good one to the front.
-    was_undone = entry.rejected or entry.result is not Result.SUCCEEDED
-    if index and was_undone and (history[index - 1].rollback or entry.rejected):
+    if index and history[index - 1].rollback and entry.result is not Result.SUCCEEDED:
         return history[index - 1]
-    return next((e for e in older if e.result is Result.SUCCEEDED and e.id != entry.id), None)
+    good = next((e for e in older if e.result is Result.SUCCEEDED and e.id != entry.id), None)
+    return good or (history[index - 1] if index and entry.rejected else None)
 
 
 def suspect(target: TargetStatus) -> HistoryEntry | None:

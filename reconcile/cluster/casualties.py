@@ -103,15 +103,13 @@ class CasualtySearch:
         objects, unlisted = await self._list([kind], "")
         found = await self._contents(objects, unlisted, "", purpose)
         refs = sorted(map(Ref.of, objects), key=lambda ref: (ref not in self._doomed, ref))
-        # A cluster-scoped resource may own a Namespace, and so counts as one.
         searched = list(dict.fromkeys(r.namespace or r.name for r in refs))[:_NAMESPACES_SEARCHED]
         for obj in objects:
             ref = Ref.of(obj)
-            if (ref.namespace or ref.name) not in searched or "deletionTimestamp" in obj[
-                "metadata"
-            ]:
+            is_near = (ref.namespace or ref.name) in searched
+            if (ref.namespace and not is_near) or "deletionTimestamp" in obj["metadata"]:
                 continue
-            along = await self._descendants(obj, purpose)
+            along = await self._descendants(obj, purpose, enters_namespaces=is_near)
             # An uninstall may delete the volumes of its own resources.
             if purpose is Purpose.UNINSTALL and (
                 ref in self._doomed or await self._goes_with_ours(obj)
@@ -137,7 +135,9 @@ class CasualtySearch:
                 found.append(Casualty(Ref.of(obj), concern))
         return found
 
-    async def _descendants(self, live: Object, purpose: Purpose) -> list[Casualty]:
+    async def _descendants(
+        self, live: Object, purpose: Purpose, enters_namespaces: bool = True
+    ) -> list[Casualty]:
         by_owner = await self._by_owner(Ref.of(live))
         found, uids = [], [live["metadata"].get("uid", "")]
         for uid in uids:
@@ -147,7 +147,7 @@ class CasualtySearch:
                 uids.append(obj["metadata"]["uid"])
                 concern = self._concern(obj, purpose)
                 is_live = "deletionTimestamp" not in obj["metadata"]
-                if is_live and Ref.of(obj).group_kind == NAMESPACE:
+                if enters_namespaces and is_live and Ref.of(obj).group_kind == NAMESPACE:
                     inside = await self._in_namespace(obj["metadata"]["name"], purpose)
                     found += [replace(casualty, is_bystander=True) for casualty in inside]
                 # What an object's controller has made is part of it, whatever labels were copied.

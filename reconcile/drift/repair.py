@@ -58,7 +58,7 @@ async def check(
     settings = cluster.bundle.metadata.generation, cluster.bundle.spec.drift.ignore
     signature = settings, expected.signature(state), not_undone
     same = repair.baseline == signature and not repair.unfinished
-    calm = same and repair.findings.recheck_in is None
+    calm = same and repair.findings.recheck_in is None and not repair.findings.taken
     if calm and await _are_as_before(cluster, repair.guarded):
         return repair.findings
     try:
@@ -127,7 +127,8 @@ def _is_suspect(cluster: ClusterContext, ref: Ref) -> bool:
 
 
 def _is_troubled(cluster: ClusterContext, ref: Ref) -> bool:
-    return not cluster.observed.objects[ref].health.ready
+    observed = cluster.observed
+    return not observed.objects[ref].health.ready or ref in observed.repair.findings.taken
 
 
 @dataclass(slots=True)
@@ -168,6 +169,7 @@ class _Inspection:
         spec = cluster.bundle.spec
         if live and ownership.takes_labels_only(spec, cluster.owner, live, desired.object):
             self.taken.append(ref)
+            digest = ""
         if live and ownership.is_left_alone(live):
             digest, drift = "", left_alone(ref)
             if known is None or known.drift != drift:

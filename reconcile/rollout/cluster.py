@@ -338,7 +338,9 @@ class ClusterRollout:
         taken = self.findings.taken if bundle.spec.adopt and asked else frozenset()
         work = await reached.finder.reapply(self.findings.unowned | taken)
         self._has_reapplied = work is not None
-        self._drop_approval_unless(reached, work.plan.revision.id if work else None)
+        # An object that could not be read may still be one to take over.
+        if work is None and not self.findings.error:
+            self._drop_approval_unless(reached, None)
         return work
 
     def _judged(self, reached: Reached, stopped: Verdict | None) -> Verdict:

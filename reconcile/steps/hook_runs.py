@@ -128,7 +128,9 @@ async def _start(applier: Applier, obj: Object, mark: str, started: Callable[[],
     live = (await claim(cluster, [Desired.of(cluster, obj)]))[ref]
     if live is not None and _is_run(live, mark) and "deletionTimestamp" not in live["metadata"]:
         return
-    if live is not None and Owner.of(live) != cluster.owner and not cluster.bundle.spec.adopt:
+    # `claim` has made sure that no Bundle has a use for the run that a former one left behind.
+    is_foreign = live is not None and Owner.of(live) != cluster.owner and not is_scaffolding(live)
+    if is_foreign and not cluster.bundle.spec.adopt:
         message = (
             f"{ref} exists and is not this Bundle's; delete it, or set spec.adopt to replace it"
         )

@@ -42,7 +42,7 @@ async def judge_recreation(
 def refusal(ruling: Ruling) -> str:
     remedy = f"annotate it {names.ACTION_FORCE}=enabled, or delete it yourself"
     if any(casualty.concern is Concern.KEPT for casualty in ruling.along):
-        remedy = "delete it yourself, with --cascade=orphan to keep what it owns"
+        remedy = "first make what must stay independent of it"
     return f"it would have to be recreated, but {ruling.why}; to go ahead, {remedy}"
 
 

@@ -188,6 +188,17 @@ def test_owner_of_a_namespace_outlives_the_bundle_with_what_is_in_it_and_not_its
     assert is_there(kube.get(*place)) != is_owned
 
 
+def test_crd_stays_for_a_kept_volume_of_any_of_its_cluster_scoped_resources(app, kube, namespace):
+    group = f"{namespace}.example.com"
+    app.deploy(version("1"), crd(group, "Tenant", "Cluster"))
+    app.edit(CRD, f"tenants.{group}", YES)
+    wait_for(lambda: kube.serves(f"{group}/v1", "Tenant"), "the kind")
+    *_, last = (kube.create(obj(f"{group}/v1", "Tenant", f"t{n:02}")) for n in range(21))
+    owning(app, last, claim("data", namespace=namespace, annotations=KEEP))
+    app.apply(version("1"))
+    app.ready(f"would take along {PVC}/{namespace}/data")
+
+
 def test_force_takes_no_rendered_object_along(app):
     seed = secret("seed", {"a": "b"})
     app.deploy(frozen("1"), seed, force=True)
@@ -196,7 +207,7 @@ def test_force_takes_no_rendered_object_along(app):
     app.edit("Secret", "seed", {"metadata": {"ownerReferences": [owner]}})
     app.apply(frozen("2"), seed, force=True)
     message = app.fails("ReconciliationFailed", f"would take along Secret/{app.namespace}/seed")
-    assert "--cascade=orphan" in message
+    assert "independent of it" in message and names.ACTION_FORCE not in message
 
 
 @pytest.mark.parametrize("by_hand", ["annotations", "labels", None])

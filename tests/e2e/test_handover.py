@@ -131,3 +131,24 @@ def test_one_off_object_that_is_adopted_outlives_its_former_bundle(app, is_ready
     new.ready()
     app.delete()
     assert data(app, "seed") == {"v": "first"}
+
+
+def test_one_off_object_with_our_labels_and_flux_s_is_adopted_once(app):
+    seed = config_map("seed", {"v": "1"}, annotations={names.ACTION_ONE_OFF: "enabled"})
+    app.deploy(seed)
+    flux = {f"kustomize.toolkit.fluxcd.io/{key}": "apps" for key in ("name", "namespace")}
+    app.edit("ConfigMap", "seed", {"metadata": {"labels": flux}})
+    app.apply(seed, adopt=True, approval="Manual")
+    app.reconcile()
+    approve(app)
+    app.ready()
+    assert flux.keys().isdisjoint(app.live("ConfigMap", "seed")["metadata"]["labels"])
+    assert "plan" not in app.reconcile()["status"]
+
+
+def test_hook_run_that_a_former_bundle_left_behind_is_replaced(app):
+    hook, new = job("migrate", hook="pre-install,pre-upgrade"), app.sibling("new")
+    app.deploy(version("1"), hook, deletionPolicy="Orphan")
+    app.delete()
+    new.deploy(instances=[new.instance(version("2"), hook, name="app")])
+    assert app.live("Job", "migrate")["metadata"]["labels"][names.OWNER_NAME] == "new"

@@ -36,7 +36,8 @@ def test_default_is_no_revision_that_was_rolled_back_from():
     subject = bundle(status=BundleStatus(history=[A, REJECTED, OLD]))
     assert rollback.choose(subject, None) == OLD
     assert rollback.choose(subject, B.id) == REJECTED
-    assert last_good_before(subject.status.history, REJECTED) == A
+    assert last_good_before([A, REJECTED], REJECTED) == A
+    assert last_good_before([OLD, REJECTED, A], REJECTED) == A
 
 
 def test_one_instance_is_not_rolled_back_out_of_a_pin_on_the_whole():
