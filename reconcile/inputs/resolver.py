@@ -145,6 +145,11 @@ class Resolution:
         self._references = references
         self._resolved = self._failed = False
 
+    @property
+    def reader(self) -> Reader:
+        """Answers with each object as this resolution has read it."""
+        return self._references.reader
+
     async def inputs(self, target: Target) -> Inputs:
         """Raises ReconcileError, already masked, or ApiError if a reference cannot be read."""
         job = _ClusterInputs(self._resolver, self._references, target)

@@ -18,7 +18,6 @@ from reconcile.diff.live import Preview
 from reconcile.drift.repair import left_alone
 from reconcile.errors import ReconcileError, error_context
 from reconcile.health import cel
-from reconcile.inputs.commit import current_commit
 from reconcile.outcome import Outcome, Standing, Verdict
 from reconcile.rollout import (
     approval,
@@ -100,9 +99,7 @@ class FleetRollout:
         """Without a revision, a failure would reach no commit status."""
         if outcome.revision or outcome.verdict.standing <= Standing.DEGRADED:
             return outcome
-        confined = self._context.services.no_cross_namespace_refs
-        commit = await current_commit(self._bundle, self._context.reader, confined)
-        return replace(outcome, revision=commit)
+        return replace(outcome, revision=await self._pinned.commit())
 
     def so_far(self) -> Outcome:
         """What a rollout has done that did not run to its end."""

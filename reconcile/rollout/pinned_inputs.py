@@ -13,6 +13,7 @@ from api.v1alpha1.names import Reason
 from reconcile.cluster.context import ClusterContext
 from reconcile.context import PassContext
 from reconcile.errors import ReconcileError, Superseded, error_context
+from reconcile.inputs.commit import current_commit
 from reconcile.inputs.model import PromotionInputs
 from reconcile.inputs.resolver import Inputs, Resolution, Target
 from reconcile.rollout.membership import Selection
@@ -57,6 +58,11 @@ class PinnedInputs:
         # when they were not there to be compared. So have it look again.
         if self._was_poked:
             self._context.poked.set()
+
+    async def commit(self) -> str:
+        """The user's commit as the inputs were read from it. A later one may have mended them."""
+        confined = self._context.services.no_cross_namespace_refs
+        return await current_commit(self._bundle, self._resolution.reader, confined)
 
     async def finish(self) -> None:
         if self._pinned:

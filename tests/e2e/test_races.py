@@ -127,6 +127,24 @@ def test_revert_undoes_a_write_that_neither_an_answer_nor_a_watch_has_shown(
     assert data(app) == {"v": "1"}
 
 
+def test_failure_is_not_blamed_on_the_commit_that_mends_it(proxied, proxy):
+    app, broken = proxied, f"main@sha1:{'1' * 40}"
+
+    def commit(text, revision):
+        app.sandbox.publish("GitRepository", app.namespace, "git", {"v.yaml": text}, revision)
+
+    def mend_unseen():
+        proxy.silence_watches(lambda watch: watch.path.endswith("/gitrepositories"))
+        commit("{}", f"main@sha1:{'2' * 40}")
+
+    commit("[", broken)
+    source = {"kind": "GitRepository", "name": "git", "path": "v.yaml"}
+    app.apply(instances=[app.instance(version("1"), valuesFrom=[source])], **NO_TIMERS)
+    app.fails("BuildFailed")
+    with once(proxy, lambda r: r.path.endswith("/gitrepositories/git"), after=mend_unseen):
+        assert app.reconcile()["status"]["lastAttemptedRevision"] == broken
+
+
 def test_object_annotated_to_be_kept_just_before_its_deletion_stays(proxied, proxy):
     app, keep = proxied, {"metadata": {"annotations": {names.ACTION_PRUNE: "disabled"}}}
     app.deploy(version("1"), config_map("precious"))

@@ -221,7 +221,8 @@ def test_stand_in_reports_what_source_controller_does(
         # Its first pass echoes the token and only adds a finalizer.
         reason = (condition(source, "Reconciling") or {}).get("reason")
         finished = condition(source, "Ready") and reason != "Progressing"
-        return source if done and finished else None
+        # On a busy machine its first fetch can fail, and is tried again.
+        return source if done and finished and "artifact" in source["status"] else None
 
     def essence(source: Object) -> object:
         status = source["status"]
