@@ -8,8 +8,8 @@ _M_MMAP_THRESHOLD = -3
 _M_ARENA_MAX = -8
 # Above the buffers that every read of a socket or pipe takes.
 _OWN_MAPPING_BYTES = 288 << 10
-# A full collection takes about 40 ms for what is kept of so many Bundles.
-_RESIDENTS_PER_FREEZE = 1000
+# A full collection takes about 10 ms for what is kept of so many Bundles.
+_RESIDENTS_PER_FREEZE = 250
 
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 

@@ -38,10 +38,10 @@ class Cycle:
 @pytest.mark.parametrize(
     ("before", "now", "is_hidden"),
     [
-        ([], 999, False),
-        ([], 1000, True),
-        ([1000], 1999, False),
-        ([1000], 2000, True),
+        ([], 249, False),
+        ([], 250, True),
+        ([1000], 1249, False),
+        ([1000], 1250, True),
         ([5000, 0], 5000, False),
     ],
 )
